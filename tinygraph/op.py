@@ -1,0 +1,162 @@
+"""Op: the one declaration of an operation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tinygraph.arrays import to_array
+from tinygraph.escapes import user_line
+from tinygraph.graph import NUMBERS, Node
+from tinygraph.mode import MODE, TRACED
+from tinygraph.tensor import Tensor, holds_tensor, operand, wrap
+
+Rule = Callable[..., Any]
+
+
+class Op:
+    """An operation: a NumPy function, and a gradient rule for each of its inputs.
+
+    A rule is `rule(g, out, *inputs, **params)`. It gets the gradient `g` of the result `out`,
+    and returns the gradient of its input. Written in NumPy's functions, the same rule serves
+    higher derivatives and the compiler. None in place of a rule sends no gradient. An op with
+    any number of inputs has one `joint_rule`, which returns a list. Keyword arguments of a call
+    are static `params`.
+
+    >>> flip = tg.Op("flip", lambda x: x[::-1], lambda g, out, x: g[::-1])
+    >>> tg.grad(lambda x: flip(x)[0])(np.zeros(3))
+    array([0., 0., 1.])
+    """
+
+    is_elementwise = False
+    scalar: str | None = None
+    written_as: Op | None = None  # what diagrams show, when this op stands in for a less exact one
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        *rules: Rule | None,
+        joint_rule: Rule | None = None,
+        symbol: str | None = None,
+    ) -> None:
+        self.name, self.symbol = name, symbol or name
+        self.function, self.rules, self.joint_rule = function, rules, joint_rule
+        self._passes = -1 if rules or joint_rule else TRACED
+
+    @classmethod
+    def elementwise(
+        cls,
+        name: str,
+        function: Callable[..., Any],
+        *rules: Rule | None,
+        symbol: str | None = None,
+        scalar: str | None = None,
+    ) -> Op:
+        """An op that works entry by entry, and broadcasts.
+
+        `tg.compile` fuses it by tracing `function`. Where it cannot, `scalar` gives a Numba
+        expression for one entry, such as `"math.erf({0})"`.
+
+        >>> cube = tg.Op.elementwise("cube", lambda x: x**3, lambda g, out, x: 3 * g * x**2)
+        >>> tg.grad(cube)(2.0)
+        array(12.)
+        """
+        op = cls(name, function, *rules, symbol=symbol)
+        op.is_elementwise, op.scalar = True, scalar
+        return op
+
+    def __call__(self, *inputs: Any, **params: Any) -> Any:
+        values = []
+        tags = -1  # until a Tensor is met
+        for x in inputs:
+            if isinstance(x, Tensor):
+                values.append(x._value)
+                tags = x._tags if tags < 0 else tags | x._tags
+            elif type(x) in NUMBERS:
+                values.append(x)
+            else:
+                return self._call_on_data(inputs, params)
+        if tags < 0:
+            return self._call_on_data(inputs, params)
+        mode = MODE.get()
+        try:
+            if tags & TRACED and mode.outline:
+                value = mode.outline(self, values, params)
+            else:
+                value = self.function(*values, **params) if params else self.function(*values)
+        except (ValueError, IndexError) as error:
+            self._name_operands(error, inputs)
+            raise
+        tags &= mode.allowed
+        node = Node(self, inputs, values, params, mode.scope) if tags else None
+        if mode.debug:
+            self._check_finite(value, inputs, values, node)
+        return wrap(value, tags & self._passes, node)
+
+    def _call_on_data(self, inputs: Sequence[Any], params: dict[str, Any]) -> Any:
+        """Some operand is an array, a list or a DataFrame, or none is a Tensor."""
+        if holds_tensor(inputs):
+            return self(*map(_as_input, inputs), **params)
+        if NUMBERS.issuperset(map(type, inputs)):
+            inputs = [np.asarray(x)[()] for x in inputs]
+        return self.function(*[x if type(x) in NUMBERS else operand(x) for x in inputs], **params)
+
+    def _name_operands(self, error: Exception, inputs: Sequence[Any]) -> None:
+        message = f"{self.name} of {describe(inputs)}: {str(error).strip()}"
+        if isinstance(error, np.exceptions.AxisError):
+            raise np.exceptions.AxisError(message) from None
+        error.args = (message,)
+
+    def _check_finite(
+        self, value: Any, inputs: Sequence[Any], values: Sequence[Any], node: Node | None
+    ) -> None:
+        line = user_line()
+        if node:
+            node.line = line
+        if fault := new_fault(value, values):
+            raise FloatingPointError(f"{self.name} of {describe(inputs)} gave {fault}\n  at {line}")
+
+    def __repr__(self) -> str:
+        return f"<Op {self.name}>"
+
+
+def _as_input(x: Any) -> Any:
+    if isinstance(x, Tensor) or type(x) in NUMBERS:
+        return x
+    x = operand(x)
+    # Copied, so that a later write to it changes no gradient.
+    return x if isinstance(x, Tensor) else wrap(to_array(x, copy=MODE.get().allowed != TRACED))
+
+
+def describe(inputs: Sequence[Any]) -> str:
+    """Operands by name and shape, for an error message."""
+    words = [
+        f"{x.name or 'an array'} with shape {x.shape}" if isinstance(x, Tensor) else repr(x)
+        for x in inputs[:6]
+    ]
+    return " and ".join(words + ["more"] * (len(inputs) > 6))
+
+
+def new_fault(result: Any, sources: Sequence[Any]) -> str | None:
+    """What is wrong with a result: any NaN, or an infinity that none of its sources had."""
+    result, *sources = (x.tocoo().data if hasattr(x, "tocoo") else x for x in (result, *sources))
+    if np.isnan(result).any():
+        return "NaN" + " (an operand held one already)" * any(np.isnan(x).any() for x in sources)
+    if np.isinf(result).any() and not any(np.isinf(x).any() for x in sources):
+        return "an infinity"
+    return None
+
+
+identity = Op.elementwise(
+    "identity", lambda x: np.float64(x) if type(x) is float else x, lambda g, out, x: g, symbol="="
+)
+
+
+def as_recorded(x: Any, value: Any) -> Any:
+    """An input with the value that it had when it was recorded, though updated since."""
+    if type(x) in NUMBERS or x._value is value:
+        return x
+    return wrap(value, x._tags, Node(identity, (x,), (value,), {}))

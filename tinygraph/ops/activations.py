@@ -1,0 +1,93 @@
+"""The functions of machine learning that NumPy lacks, and an exact log of a sigmoid."""
+
+from typing import Any
+
+import numpy as np
+
+from tinygraph.dispatch import implements
+from tinygraph.graph import NUMBERS
+from tinygraph.op import Op, as_recorded
+from tinygraph.ops.elementwise import plain_log, plain_subtract
+from tinygraph.tensor import Tensor, wrap
+
+
+def _real(x: Any) -> Any:
+    return x if type(x) is float or np.result_type(x).kind == "f" else x * 1.0
+
+
+def _logistic(x: Any) -> Any:
+    small = np.exp(-abs(_real(x)))  # never overflows, and kernels share it with softplus
+    return np.maximum(small, x >= 0) / (1 + small)
+
+
+def _softplus(x: Any) -> Any:
+    return np.maximum(x, 0) + np.log1p(np.exp(-abs(_real(x))))
+
+
+plain_sigmoid = Op.elementwise(
+    "sigmoid", _logistic, lambda g, out, x: g * (out * (1 - out)), symbol="σ"
+)
+softplus = Op.elementwise("softplus", _softplus, lambda g, out, x: g * plain_sigmoid(x))
+relu = Op.elementwise("relu", lambda x: np.maximum(x, 0), lambda g, out, x: np.where(x > 0, g, 0))
+hinge = Op.elementwise(
+    "hinge", lambda m: np.maximum(0, 1 - m), lambda g, out, m: np.where(m < 1, -g, 0)
+)
+
+# The log of p, which is sigmoid(z) for sign 1 and 1 - sigmoid(z) for sign -1, taken from z.
+log_of_sigmoid = Op.elementwise(
+    "log",
+    lambda p, z, sign: -_softplus(-z if sign > 0 else z),
+    None,
+    lambda g, out, p, z, sign: g * plain_sigmoid(-z) if sign > 0 else -g * plain_sigmoid(z),
+)
+log_of_sigmoid.written_as = plain_log
+
+
+@implements("expit")
+def sigmoid(z: Any) -> Any:
+    """`1 / (1 + exp(-z))`. Both `log(p)` and `log(1 - p)` of it are exact for every finite `z`.
+
+    >>> tg.log(tg.sigmoid(tg.Tensor(-800.0)))
+    Tensor(-800.)
+    """
+    p = plain_sigmoid(z)
+    if isinstance(z, Tensor):
+        p._logit = (z if p.node else wrap(z._value), z._value, 1)
+    return p
+
+
+@implements(np.subtract)
+def subtract(x: Any, y: Any) -> Any:
+    """`x - y`.
+
+    >>> tg.subtract(tg.Tensor(3.0), 1)
+    Tensor(2.)
+    """
+    difference = plain_subtract(x, y)
+    if isinstance(y, Tensor) and y._logit and _is_one(x) and difference.shape == y.shape:
+        z, value, sign = y._logit
+        difference._logit = (z, value, -sign)
+    return difference
+
+
+def _is_one(x: Any) -> bool:
+    if isinstance(x, Tensor):
+        return x._tags <= 1 and bool(np.all(x._value == 1))
+    return (
+        x == 1 if type(x) in NUMBERS else isinstance(x, np.ndarray | np.number) and (x == 1).all()
+    )
+
+
+@implements(np.log)
+def log(x: Any) -> Any:
+    """The natural logarithm.
+
+    >>> tg.log(tg.Tensor(1.0))
+    Tensor(0.)
+    """
+    if not isinstance(x, Tensor) or x._logit is None:
+        return plain_log(x)
+    z, value, sign = x._logit
+    result = log_of_sigmoid(x, as_recorded(z, value), sign=sign)
+    result._tags &= x._tags  # a gradient that stopped before x stays stopped
+    return result

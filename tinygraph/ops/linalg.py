@@ -1,0 +1,34 @@
+"""Matrix products."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from tinygraph.dispatch import implements
+from tinygraph.op import Op
+
+
+def swap_last(x: Any) -> Any:
+    return x.T if x.ndim == 2 else x.transpose(*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)
+
+
+def _matmul_by_left(g: Any, out: Any, a: Any, b: Any) -> Any:
+    if b.ndim == 1:
+        return g * b if a.ndim == 1 else g[..., None] * b
+    if a.ndim == 1:
+        return b @ g if b.ndim == 2 else (b @ g[..., None])[..., 0]
+    return g @ swap_last(b)
+
+
+def _matmul_by_right(g: Any, out: Any, a: Any, b: Any) -> Any:
+    if a.ndim == 1:
+        return g * a if b.ndim == 1 else a[:, None] * g[..., None, :]
+    if b.ndim == 1:
+        return g @ a if a.ndim == 2 else (g[..., None, :] @ a)[..., 0, :]
+    return swap_last(a) @ g
+
+
+matmul = implements(np.matmul)(
+    Op("matmul", operator.matmul, _matmul_by_left, _matmul_by_right, symbol="@")
+)

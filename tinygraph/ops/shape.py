@@ -1,0 +1,110 @@
+"""Ops that rearrange entries."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from tinygraph.dispatch import implements
+from tinygraph.op import Op
+from tinygraph.tensor import operand
+
+
+def _stretch(x: Any, shape: tuple[int, ...]) -> Any:
+    if not isinstance(x, np.generic):
+        return np.broadcast_to(x, shape)
+    return np.ndarray(shape, x.dtype, x, 0, (0,) * len(shape))  # the same, in a tenth of the time
+
+
+def _split_gradient(g: Any, out: Any, *parts: Any, axis: int) -> list[Any]:
+    ends = list(accumulate(part.shape[axis] for part in parts))
+    before = (slice(None),) * axis
+    return [g[(*before, slice(a, b))] for a, b in zip([0, *ends], ends, strict=False)]
+
+
+reshape_op = Op(
+    "reshape",
+    lambda x, shape: np.asarray(x).reshape(shape),
+    lambda g, out, x, shape: g.reshape(x.shape),
+)
+transpose_op = Op(
+    "transpose",
+    lambda x, axes: x.transpose(axes),
+    lambda g, out, x, axes: g.transpose(tuple(map(axes.index, range(len(axes))))),
+    symbol="T",
+)
+broadcast_op = Op("broadcast_to", _stretch, lambda g, out, x, shape: g, symbol="bcast")
+concatenate_op = Op(
+    "concatenate",
+    lambda *parts, axis: np.concatenate(parts, axis),
+    joint_rule=_split_gradient,
+    symbol="join",
+)
+
+
+def _as_shape(shape: Any) -> tuple[int, ...]:
+    return tuple(map(int, shape)) if np.iterable(shape) else (int(shape),)
+
+
+@implements(np.reshape)
+def reshape(x: Any, shape: Any) -> Any:
+    """The same entries in another shape.
+
+    >>> tg.reshape(tg.Tensor([1.0, 2.0]), (2, 1)).shape
+    (2, 1)
+    """
+    return reshape_op(x, shape=_as_shape(shape))
+
+
+@implements(np.transpose)
+def transpose(x: Any, axes: Sequence[int] | None = None) -> Any:
+    """Put the axes in another order, by default the reverse.
+
+    >>> tg.transpose(tg.Tensor([[1.0, 2.0]])).shape
+    (2, 1)
+    """
+    x = operand(x)
+    order = tuple(range(x.ndim))[::-1] if axes is None else normalize_axis_tuple(axes, x.ndim)
+    return transpose_op(x, axes=order) if x.ndim else x
+
+
+@implements(np.broadcast_to)
+def broadcast_to(x: Any, shape: Any) -> Any:
+    """Repeat along new axes and axes of length 1.
+
+    >>> tg.broadcast_to(tg.Tensor(1.0), 2)
+    Tensor([1., 1.])
+    """
+    return broadcast_op(x, shape=_as_shape(shape))
+
+
+@implements(np.concatenate)
+def concatenate(arrays: Sequence[Any], axis: int | None = 0) -> Any:
+    """Join along an axis that they have.
+
+    >>> tg.concatenate([tg.Tensor([1.0]), [2.0]])
+    Tensor([1., 2.])
+    """
+    parts = [operand(x) if axis is not None else reshape(x, -1) for x in arrays]
+    if not parts:
+        raise ValueError("need at least one array to concatenate")
+    return concatenate_op(*parts, axis=normalize_axis_index(axis or 0, parts[0].ndim))
+
+
+@implements(np.stack)
+def stack(arrays: Sequence[Any], axis: int = 0) -> Any:
+    """Join along a new axis.
+
+    >>> tg.stack([tg.Tensor(1.0), 2.0])
+    Tensor([1., 2.])
+    """
+    parts = [operand(x) for x in arrays]
+    axis = normalize_axis_index(axis, parts[0].ndim + 1) if parts else 0
+    return concatenate([x.reshape((*x.shape[:axis], 1, *x.shape[axis:])) for x in parts], axis)
+
+
+implements(np.shape)(lambda x: x.shape)
+implements(np.ndim)(lambda x: x.ndim)
+implements(np.result_type)(lambda *xs: np.result_type(*[getattr(x, "_value", x) for x in xs]))
