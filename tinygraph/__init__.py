@@ -8,11 +8,15 @@ from importlib import import_module
 from pkgutil import extend_path
 from typing import TYPE_CHECKING, Any
 
-from tinygraph.errors import TraceError
+from tinygraph import losses, nn, optim
+from tinygraph.check import GradcheckReport, gradcheck
+from tinygraph.derivatives import hessian, hvp, jacobian, jvp
+from tinygraph.errors import GradcheckError, TraceError
 from tinygraph.graph import Node
 from tinygraph.mode import debug_nans, no_grad, scope
 from tinygraph.op import Op
 from tinygraph.ops.activations import hinge, log, relu, sigmoid, softplus, subtract
+from tinygraph.ops.elementwise import absolute as abs
 from tinygraph.ops.elementwise import (
     add,
     astype,
@@ -31,17 +35,80 @@ from tinygraph.ops.elementwise import (
     square,
     tanh,
 )
-from tinygraph.ops.elementwise import absolute as abs
 from tinygraph.ops.linalg import matmul
 from tinygraph.ops.logic import where
 from tinygraph.ops.reductions import max, mean, min, sum
 from tinygraph.ops.shape import broadcast_to, concatenate, reshape, stack, transpose
+from tinygraph.ops.softmax import log_softmax, logsumexp, softmax
 from tinygraph.tensor import Tensor
 from tinygraph.transforms import grad, value_and_grad, vjp
 
 if TYPE_CHECKING:
     from tinygraph.compiler import compile
     from tinygraph.diagram import Diagram, draw
+
+__all__ = [
+    "Diagram",
+    "GradcheckError",
+    "GradcheckReport",
+    "Node",
+    "Op",
+    "Tensor",
+    "TraceError",
+    "abs",
+    "add",
+    "astype",
+    "broadcast_to",
+    "compile",
+    "concatenate",
+    "cos",
+    "debug_nans",
+    "divide",
+    "draw",
+    "exp",
+    "expm1",
+    "grad",
+    "gradcheck",
+    "hessian",
+    "hinge",
+    "hvp",
+    "jacobian",
+    "jvp",
+    "log",
+    "log1p",
+    "log_softmax",
+    "logsumexp",
+    "losses",
+    "matmul",
+    "max",
+    "maximum",
+    "mean",
+    "min",
+    "minimum",
+    "multiply",
+    "negative",
+    "nn",
+    "no_grad",
+    "optim",
+    "power",
+    "relu",
+    "reshape",
+    "scope",
+    "sigmoid",
+    "sin",
+    "softmax",
+    "softplus",
+    "sqrt",
+    "square",
+    "stack",
+    "subtract",
+    "sum",
+    "tanh",
+    "transpose",
+    "value_and_grad",
+    "vjp",
+    "where",
+]
 
 # Started in a checkout, Python finds this folder first; the installed one holds `models`.
 __path__ = extend_path(__path__, __name__)

@@ -111,7 +111,7 @@ def _sweep(
             else:
                 share = rule(g, out, *args, **params) if params else rule(g, out, *args)
             if careful and op.is_elementwise and share is not g:
-                share = _without_zero_times_infinity(share, g)
+                share = without_zero_times_infinity(share, g)
             if watch:
                 watch(tensor, i, g, share)
 
@@ -153,7 +153,7 @@ def conform(share: Any, node: Node, i: int) -> Any:
     return share if share.dtype == value.dtype else share.astype(value.dtype)
 
 
-def _raw(x: Any) -> Any:
+def raw(x: Any) -> Any:
     return x._value if isinstance(x, Tensor) else x
 
 
@@ -161,15 +161,15 @@ def _has_nan(x: Any) -> bool:
     return np.count_nonzero(x != x) > 0 if type(x) is np.ndarray else x != x
 
 
-def _without_zero_times_infinity(share: Any, g: Any) -> Any:
+def without_zero_times_infinity(share: Any, g: Any) -> Any:
     may_change = isinstance(share, Tensor) and share._tags & TRACED
-    return zero_wins(share, g) if may_change or _has_nan(_raw(share)) else share
+    return zero_wins(share, g) if may_change or _has_nan(raw(share)) else share
 
 
 def _check_finite(tensor: Tensor, i: int, g: Any, share: Any) -> None:
     node = tensor.node
     share = share.gradient if type(share) is Piece else share
-    if node and (fault := new_fault(_raw(share), [_raw(g)])):
+    if node and (fault := new_fault(raw(share), [raw(g)])):
         raise FloatingPointError(
             f"the gradient of {node.op.name} for {describe([node.inputs[i]])} is {fault}\n"
             f"  at {node.line or 'a line that ran before debug_nans()'}"
@@ -212,7 +212,7 @@ def accumulate_into_leaves(output: Tensor, gradient: Any) -> None:
         raise RuntimeError(
             "this Tensor depends on no Tensor with requires_grad=True, or was made under no_grad"
         )
-    seed = _raw(seed_for(output, gradient))
+    seed = raw(seed_for(output, gradient))
     found = backpropagate([(output, seed)])
     for leaf, g in zip(found, fresh(list(found.values()), [seed]), strict=True):
         leaf._grad = g if leaf._grad is None else np.asarray(leaf._grad + g)

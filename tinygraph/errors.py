@@ -8,3 +8,12 @@ class TraceError(TypeError):
     Traceback (most recent call last):
     tinygraph.errors.TraceError: ...
     """
+
+
+class GradcheckError(AssertionError):
+    """Backpropagation and finite differences disagree.
+
+    >>> tg.gradcheck(lambda x: x * x.detach(), 3.0)
+    Traceback (most recent call last):
+    tinygraph.errors.GradcheckError: ...
+    """

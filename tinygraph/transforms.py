@@ -59,7 +59,7 @@ def deliver(tree: Any) -> Any:
     )
 
 
-def _as_output(x: Any) -> Tensor:
+def as_output(x: Any) -> Tensor:
     if isinstance(x, Tensor):
         return x
     if x is None:
@@ -67,7 +67,7 @@ def _as_output(x: Any) -> Tensor:
     return wrap(operand(x))
 
 
-def _record(f: Function, primals: Any, has_aux: bool) -> tuple[Any, Function, Any]:
+def record_call(f: Function, primals: Any, has_aux: bool) -> tuple[Any, Function, Any]:
     """Run `f(primals)`: its output, a function from seeds to gradients, and any aux."""
     tag = unused_tag()
     leaves, structure = flatten(primals)
@@ -83,7 +83,7 @@ def _record(f: Function, primals: Any, has_aux: bool) -> tuple[Any, Function, An
         found = backpropagate([s for s in seeds if s[0]._tags & tag], tag, variables, record)
         gradients = [found[x] if x in found else np.zeros(x.shape, x.dtype) for x in variables]
         if record:
-            return unflatten(structure, map(_as_output, gradients))
+            return unflatten(structure, map(as_output, gradients))
         return unflatten(structure, fresh(gradients, [seed for _, seed in seeds]))
 
     return output, pull_back, aux
@@ -118,10 +118,10 @@ def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> 
 
     @wraps(f, updated=())
     def value_and_gradient(*args: Any, **options: Any) -> Any:
-        output, pull_back, aux = _record(*of_chosen(f, argnums, args, options), has_aux)
+        output, pull_back, aux = record_call(*of_chosen(f, argnums, args, options), has_aux)
         if isinstance(output, (tuple, list, dict)):
             raise TypeError("the function must return one scalar; for more, pass has_aux=True")
-        output = _as_output(output)
+        output = as_output(output)
         gradient = pull_back([(output, seed_for(output))])
         return deliver((output, aux) if has_aux else output), gradient
 
@@ -153,9 +153,9 @@ def vjp(f: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     >>> pull_back(np.array([1.0, 10.0]))
     (array([ 2., 40.]),)
     """
-    output, pull_back, aux = _record(lambda args: f(*args), primals, has_aux)
+    output, pull_back, aux = record_call(lambda args: f(*args), primals, has_aux)
     leaves, structure = flatten(output)
-    outputs = list(map(_as_output, leaves))
+    outputs = list(map(as_output, leaves))
 
     def vector_jacobian_product(cotangent: Any) -> Any:
         weights, given = ([cotangent], None) if structure is None else flatten(cotangent)

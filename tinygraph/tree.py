@@ -1,7 +1,9 @@
 """Nested lists, tuples and dicts, as a flat list of leaves and a structure."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
+
+import numpy as np
 
 Structure = Any  # None for a leaf, else (type, dict keys, children); hashable
 
@@ -13,6 +15,27 @@ def flatten(tree: Any) -> tuple[list[Any], Structure]:
 
 def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
     return _put_together(structure, iter(leaves))
+
+
+def paths(tree: Any) -> list[tuple[Any, ...]]:
+    """The keys and positions that lead to each leaf."""
+    if not isinstance(tree, (list, tuple, dict)):
+        return [()]
+    items = tree.items() if isinstance(tree, dict) else enumerate(tree)
+    return [(key, *path) for key, item in items for path in paths(item)]
+
+
+def as_vector(tree: Any) -> tuple[np.ndarray, Callable[[np.ndarray], Any]]:
+    """All the entries in one float64 vector, and the function that puts such a vector back."""
+    leaves, structure = flatten(tree)
+    arrays = [np.asarray(leaf, float) for leaf in leaves]
+    ends = np.cumsum([array.size for array in arrays])
+
+    def restore(vector: np.ndarray) -> Any:
+        parts = zip(np.split(vector, ends[:-1]), arrays, strict=True)
+        return unflatten(structure, [part.reshape(array.shape) for part, array in parts])
+
+    return np.concatenate(arrays, axis=None), restore
 
 
 def _take_apart(tree: Any, leaves: list[Any]) -> Structure:

@@ -24,6 +24,14 @@ def _softplus(x: Any) -> Any:
     return np.maximum(x, 0) + np.log1p(np.exp(-abs(_real(x))))
 
 
+def _sigmoid_slope(x: Any) -> Any:
+    small = np.exp(-abs(x))  # p * (1 - p) would round to 0 from x = 37 on
+    return small / np.square(1 + small)
+
+
+sigmoid_slope = Op.elementwise(
+    "sigmoid_slope", _sigmoid_slope, lambda g, out, x: g * out * np.tanh(-0.5 * x), symbol="σ′"
+)
 plain_sigmoid = Op.elementwise(
     "sigmoid", _logistic, lambda g, out, x: g * (out * (1 - out)), symbol="σ"
 )

@@ -103,6 +103,7 @@ log1p = ufunc(np.log1p, lambda g, out, x: g / (1 + x), scalar="log1p({0})")
 tanh = ufunc(np.tanh, lambda g, out, x: g * (1 - out * out), scalar="tanh({0})")
 sin = ufunc(np.sin, lambda g, out, x: g * np.cos(x))
 cos = ufunc(np.cos, lambda g, out, x: -g * np.sin(x))
+floor = ufunc(np.floor)
 
 detach = implements("detach")(Op.elementwise("detach", lambda x: x, scalar="{0}"))
 to_float = Op.elementwise(

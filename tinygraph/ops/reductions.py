@@ -17,8 +17,13 @@ Axes = tuple[int, ...]
 def reduce(op: Op, x: Any, axis: Any, keepdims: bool) -> Any:
     """Apply a reduction, whose `axis` is always a tuple of non-negative ints."""
     x = operand(x)
-    axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
-    return op(x, axis=axes, keepdims=bool(keepdims))
+    return op(x, axis=as_axes(axis, x.ndim), keepdims=bool(keepdims))
+
+
+def as_axes(axis: Any, ndim: int) -> Axes:
+    if type(axis) is int and -ndim <= axis < ndim:
+        return (axis % ndim,)
+    return tuple(range(ndim)) if axis is None else normalize_axis_tuple(axis, ndim)
 
 
 def with_axes(reduced: Any, x: Any, axis: Axes) -> Any:

@@ -1,0 +1,143 @@
+"""Forward mode, Jacobians and Hessians, all built from the backward pass."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial, wraps
+from typing import Any
+
+import numpy as np
+
+from tinygraph.errors import TraceError
+from tinygraph.tensor import Tensor, operand
+from tinygraph.transforms import (
+    Argnums,
+    Function,
+    deliver,
+    grad,
+    of_chosen,
+    run_recorded,
+    unused_tag,
+    vjp,
+)
+from tinygraph.tree import flatten, unflatten
+
+
+def _push_forward(pull_back: Function, outputs: Any) -> Function:
+    """A pull-back is linear, so its own pull-back is the Jacobian-vector product."""
+    leaves, structure = flatten(outputs)
+    anywhere = [np.ones(y.shape, y.dtype) for y in leaves]
+    transposed = vjp(pull_back, unflatten(structure, anywhere))[1]
+    return lambda tangents: transposed(tangents)[0]
+
+
+def _vjp_one_level_down(f: Function, *primals: Any, has_aux: bool) -> tuple[Any, ...]:
+    """`vjp`, leaving a tag free for `_push_forward`, which then skips the graph of `f`."""
+    return run_recorded(unused_tag(), vjp, f, *primals, has_aux=has_aux)
+
+
+def jvp(
+    f: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
+) -> tuple[Any, ...]:
+    """`f(*primals)`, and its derivative in the direction `tangents`.
+
+    >>> tg.jvp(lambda x, y: x * y, (2.0, 3.0), (1.0, 0.0))
+    (array(6.), array(3.))
+    """
+    if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list)):
+        raise TypeError("jvp takes a tuple of primals and a tuple of tangents: jvp(f, (x,), (v,))")
+    _check_direction(tuple(primals), tuple(tangents))
+    output, pull_back, *aux = _vjp_one_level_down(f, *primals, has_aux=has_aux)
+    return deliver(output), _push_forward(pull_back, output)(tuple(tangents)), *deliver(aux)
+
+
+def hvp(f: Function, *point: Any) -> Any:
+    """`hvp(f, x, v, *args)` is the Hessian of `f(x, *args)` times `v`, without the Hessian.
+
+    `hvp(f)` is the function of `(x, v, *args)`, which SciPy takes as `hessp`.
+
+    >>> tg.hvp(lambda x: np.sum(x**3), np.array([1.0, 2.0]), np.array([1.0, 0.0]))
+    array([6., 0.])
+    """
+    if not point:
+        return partial(hvp, f)
+    if len(point) < 2:
+        raise TypeError("hvp needs a point and a direction: hvp(f, x, v)")
+    x, v, *args = point
+    _check_direction(x, v)
+    return vjp(lambda x: grad(f)(x, *args), x)[1](v)[0]
+
+
+def _check_direction(point: Any, direction: Any) -> None:
+    forms = [
+        unflatten(structure, [operand(x).shape for x in leaves])
+        for leaves, structure in (flatten(point), flatten(direction))
+    ]
+    if forms[0] != forms[1]:
+        raise ValueError(f"the point has shapes {forms[0]}, and the direction {forms[1]}")
+
+
+def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """A function that returns every derivative of `f`, with shape `output.shape + input.shape`.
+
+    It takes one pass for each entry of the output, or of the input if that is much smaller.
+
+    >>> tg.jacobian(lambda x: x * x[0])(np.array([2.0, 3.0]))
+    array([[4., 0.],
+           [3., 2.]])
+    """
+
+    @wraps(f, updated=())
+    def derivatives(*args: Any, **options: Any) -> Any:
+        chosen, primal = of_chosen(f, argnums, args, options)
+        leaves, inner = flatten(primal)
+        output, pull_back, *aux = _vjp_one_level_down(
+            lambda *xs: chosen(unflatten(inner, xs)), *leaves, has_aux=has_aux
+        )
+        blocks = _blocks(pull_back, output, [operand(x) for x in leaves])
+        result = unflatten(flatten(output)[1], [unflatten(inner, row) for row in blocks])
+        return (result, *deliver(aux)) if has_aux else result
+
+    return derivatives
+
+
+def _blocks(pull_back: Function, output: Any, xs: list[Any]) -> list[list[Any]]:
+    """The Jacobian of each output by each input."""
+    ys, structure = flatten(output)
+    if sum(y.size for y in ys) > 4 * sum(x.size for x in xs) + 4:
+        with suppress(TraceError):  # a user's rule may run on arrays only
+            push = _push_forward(pull_back, output)
+            columns = [[flatten(push(v))[0] for v in _basis(xs, j)] for j in range(len(xs))]
+            return [
+                [_joined([c[i] for c in columns[j]], -1, y, x) for j, x in enumerate(xs)]
+                for i, y in enumerate(ys)
+            ]
+    rows = [[pull_back(unflatten(structure, u)) for u in _basis(ys, i)] for i in range(len(ys))]
+    return [
+        [_joined([r[j] for r in rows[i]], 0, y, x) for j, x in enumerate(xs)]
+        for i, y in enumerate(ys)
+    ]
+
+
+def _basis(leaves: list[Any], chosen: int) -> Iterator[tuple[np.ndarray, ...]]:
+    """Zeros like the leaves, with a 1 at each entry of the chosen leaf in turn."""
+    for entry in range(leaves[chosen].size):
+        unit = tuple(np.zeros(x.shape) for x in leaves)
+        unit[chosen].flat[entry] = 1
+        yield unit
+
+
+def _joined(slices: list[Any], axis: int, y: Tensor, x: Any) -> Any:
+    block = np.stack(slices, axis) if slices else np.zeros(0)
+    dtype = x.dtype if x.dtype.kind == "f" else float
+    block = block.reshape(y.shape + x.shape)
+    return block if block.dtype == dtype else block.astype(dtype)
+
+
+def hessian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """A function that returns the second derivatives of `f`.
+
+    >>> tg.hessian(lambda x: x[0] ** 2 * x[1])(np.array([1.0, 3.0]))
+    array([[6., 2.],
+           [2., 0.]])
+    """
+    return jacobian(jacobian(f, argnums, has_aux), argnums, has_aux)

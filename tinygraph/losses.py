@@ -1,0 +1,149 @@
+"""Losses of `(scores, targets)`, one value a row. Take the mean or the sum yourself.
+
+A label that a loss cannot read raises `ValueError`. Under `tg.compile`, where labels are not
+known in advance, it makes the loss and its gradient NaN, or raises `IndexError`.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from tinygraph.backward import raw
+from tinygraph.mode import TRACED
+from tinygraph.op import Op
+from tinygraph.ops import activations
+from tinygraph.ops.softmax import log_softmax
+from tinygraph.tensor import Tensor, operand
+
+__all__ = ["cross_entropy", "hinge", "log_loss", "logistic", "squared_error", "squared_hinge"]
+
+
+def squared_error(scores: Any, targets: Any) -> Any:
+    """`(scores - targets)² / 2`.
+
+    >>> tg.losses.squared_error([1.0, 4.0], [1.0, 2.0])
+    array([0., 2.])
+    """
+    z, y = _paired(scores, targets)
+    return 0.5 * np.square(z - y)
+
+
+def logistic(scores: Any, targets: Any) -> Any:
+    """The log loss of `sigmoid(scores)`, exact for every finite score. Labels lie in [0, 1].
+
+    >>> tg.losses.logistic([0.0, -80.0], [1, 1])
+    array([ 0.69314718, 80.        ])
+    """
+    z, y = _paired(scores, targets)
+    return _logistic(z, _in_unit_interval(y, "logistic needs labels"))
+
+
+def log_loss(probabilities: Any, targets: Any) -> Any:
+    """`-(y log p + (1 - y) log(1 - p))`, where `0 log 0` is 0. Labels lie in [0, 1].
+
+    >>> tg.losses.log_loss([1.0, 0.5, 0.0], [1, 1, 1])
+    array([0.        , 0.69314718,        inf])
+    """
+    p, y = _paired(probabilities, targets)
+    y = _in_unit_interval(y, "log_loss needs labels")
+    # A NaN is let through, as by every other loss.
+    y = _checked(y, ~((p < 0) | (p > 1)), "log_loss needs probabilities between 0 and 1", p)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return 0 - (_weighted(y, np.log(p)) + _weighted(1 - y, np.log(1 - p)))
+
+
+def hinge(scores: Any, targets: Any) -> Any:
+    """`max(0, 1 - t * scores)`, where `t` is 1 for label 1, and -1 for label 0 or -1.
+
+    >>> tg.losses.hinge([0.5, 0.5], [1, 0])
+    array([0.5, 1.5])
+    """
+    z, y = _paired(scores, targets)
+    y = _checked(y, (y == 0) | (abs(y) == 1), "the hinge losses need labels 0 (or -1) and 1")
+    return activations.hinge(np.sign(y - 0.5) * z)
+
+
+def squared_hinge(scores: Any, targets: Any) -> Any:
+    """The square of `hinge`.
+
+    >>> tg.losses.squared_hinge([0.5, 0.5], [1, 0])
+    array([0.25, 2.25])
+    """
+    return np.square(hinge(scores, targets))
+
+
+def cross_entropy(scores: Any, targets: Any) -> Any:
+    """Minus the log of the softmax of each row of scores, at the class index in `targets`.
+
+    >>> tg.losses.cross_entropy([[0.0, 0.0], [0.0, -80.0]], [0, 1])
+    array([ 0.69314718, 80.        ])
+    """
+    z, y = operand(scores), operand(targets)
+    if not z.ndim or y.shape not in (z.shape[:-1], (*z.shape[:-1], 1)):
+        raise ValueError(
+            "cross_entropy needs a row of class scores for each class index, and was given "
+            f"scores of shape {z.shape} and targets of shape {y.shape}"
+        )
+    if y.ndim == z.ndim:
+        y = y.reshape(z.shape[:-1])
+    classes = z.shape[-1]
+    valid = (y >= 0) & (y < classes)
+    if y.dtype.kind == "f":
+        valid = valid & (y == np.floor(y))
+    y = _checked(y, valid, f"cross_entropy needs class indices 0 to {classes - 1}", poison=classes)
+    rows = np.indices(y.shape, sparse=True)
+    return 0 - log_softmax(z)[(*rows, y if y.dtype.kind == "i" else y.astype(int))]
+
+
+def _paired(scores: Any, targets: Any) -> tuple[Any, Any]:
+    """Floats of one shape. A column against a vector is row by row, never n × n."""
+    z, y = operand(scores), operand(targets)
+    if z.shape == (*y.shape, 1):
+        z = z.reshape(y.shape)
+    elif y.shape == (*z.shape, 1):
+        y = y.reshape(z.shape)
+    elif z.shape != y.shape and z.ndim and y.ndim:
+        raise ValueError(f"scores of shape {z.shape} do not match targets of shape {y.shape}")
+    if z.dtype.kind != "f":
+        z = z.astype(float)
+    return z, y if y.dtype.kind == "f" else y.astype(z.dtype)
+
+
+def _checked(y: Any, valid: Any, need: str, source: Any = None, poison: float = np.nan) -> Any:
+    if isinstance(valid, Tensor) and valid._tags & TRACED:
+        return np.where(valid, y, poison)
+    valid = raw(valid)
+    if np.count_nonzero(valid) < np.size(valid):
+        wrong = np.asarray(raw(y if source is None else source))[~valid]
+        raise ValueError(f"{need}, and was given {wrong[0]}")
+    return y
+
+
+def _in_unit_interval(y: Any, need: str) -> Any:
+    return _checked(y, (y >= 0) & (y <= 1), f"{need} 0 and 1, or between them")
+
+
+def _weighted(weight: Any, logarithm: Any) -> Any:
+    return weight * np.where((weight == 0) & (logarithm == -np.inf), 0, logarithm)
+
+
+def _sigmoid_minus(z: Any, y: Any) -> Any:
+    """`sigmoid(z) - y`, which keeps its digits where both are near 1."""
+    small = np.exp(-abs(z))
+    tail = small / (1 + small)
+    return np.where(z > 0, 1 - y - tail, tail - y)
+
+
+_residual = Op.elementwise(
+    "residual",
+    _sigmoid_minus,
+    lambda g, out, z, y: g * activations.sigmoid_slope(z),
+    lambda g, out, z, y: -g,
+)
+_logistic = Op.elementwise(
+    "logistic_loss",
+    lambda z, y: np.maximum(z, 0) - y * z + np.log1p(np.exp(-abs(z))),
+    lambda g, out, z, y: g * _residual(z, y),
+    lambda g, out, z, y: -g * z,
+    symbol="loss",
+)

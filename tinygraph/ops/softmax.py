@@ -1,0 +1,80 @@
+"""Softmax and its logarithms, which never overflow."""
+
+from typing import Any
+
+import numpy as np
+
+from tinygraph.backward import without_zero_times_infinity
+from tinygraph.op import Op
+from tinygraph.ops.reductions import Axes, as_axes, with_axes
+from tinygraph.tensor import operand
+
+
+def _total(x: Any, axis: Axes) -> Any:
+    return np.add.reduce(x, axis, keepdims=True)
+
+
+def _below_peak(x: Any, axis: Axes) -> Any:
+    return x - np.maximum.reduce(x, axis, keepdims=True)
+
+
+def _softmax(x: Any, axis: Axes) -> Any:
+    weights = np.exp(_below_peak(x, axis))
+    return weights / _total(weights, axis)
+
+
+def _log_softmax(x: Any, axis: Axes) -> Any:
+    shifted = _below_peak(x, axis)
+    return shifted - np.log(_total(np.exp(shifted), axis))
+
+
+def _logsumexp(x: Any, axis: Axes, keepdims: bool) -> Any:
+    peak = np.maximum.reduce(x, axis, keepdims=keepdims) if x.size else _total(x, axis).sum()
+    peak = np.where(np.isfinite(peak), peak, 0)
+    with np.errstate(divide="ignore"):  # the log of no weight at all is -inf
+        total = np.add.reduce(np.exp(x - with_axes(peak, x, axis)), axis, keepdims=keepdims)
+        return np.log(total) + peak
+
+
+def _logsumexp_rule(g: Any, out: Any, x: Any, axis: Axes, keepdims: bool) -> Any:
+    g = with_axes(g, x, axis)
+    return without_zero_times_infinity(g * softmax_op(x, axis=axis), g) if x.size else 0
+
+
+softmax_op = Op("softmax", _softmax, lambda g, out, x, axis: out * (g - _total(g * out, axis)))
+log_softmax_op = Op(
+    "log_softmax", _log_softmax, lambda g, out, x, axis: g - np.exp(out) * _total(g, axis)
+)
+logsumexp_op = Op("logsumexp", _logsumexp, _logsumexp_rule)
+
+
+def _apply(op: Op, x: Any, axis: Any, **params: Any) -> Any:
+    x = operand(x)
+    return op(x if x.dtype.kind == "f" else x.astype(float), axis=as_axes(axis, x.ndim), **params)
+
+
+def softmax(x: Any, axis: Any = -1) -> Any:
+    """`exp(x)`, scaled to sum to 1 along `axis`.
+
+    >>> tg.softmax([1000.0, 1000.0])
+    array([0.5, 0.5])
+    """
+    return _apply(softmax_op, x, axis)
+
+
+def log_softmax(x: Any, axis: Any = -1) -> Any:
+    """The logarithm of `softmax`, finite where that rounds to 0.
+
+    >>> tg.log_softmax([0.0, -1000.0])
+    array([    0., -1000.])
+    """
+    return _apply(log_softmax_op, x, axis)
+
+
+def logsumexp(x: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    """`log(sum(exp(x)))` along `axis`, by default over all entries.
+
+    >>> tg.grad(tg.logsumexp)(np.array([-np.inf, 0.0]))
+    array([0., 1.])
+    """
+    return _apply(logsumexp_op, x, axis, keepdims=bool(keepdims))
