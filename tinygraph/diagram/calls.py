@@ -1,0 +1,45 @@
+"""Record a call of a function, with its arguments named after its signature."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tinygraph.arrays import is_sparse
+from tinygraph.mode import MODE, using
+from tinygraph.tensor import Tensor
+from tinygraph.transforms import unused_tag
+
+
+def record_call(function: Callable[..., Any], args: Sequence[Any]) -> Any:
+    """What the function returns. A tag is active, so that transforms return Tensors too."""
+    with using(MODE.get()._replace(allowed=-1, active=MODE.get().active | unused_tag())):
+        names = _argument_names(function, len(args))
+        # A lone int is the point to evaluate at; among others it may be a count or an axis.
+        args = [float(args[0])] if len(args) == 1 and type(args[0]) is int else args
+        return function(*map(_as_named, args, names))
+
+
+def _argument_names(function: Callable[..., Any], count: int) -> list[str]:
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    spare = ["x"] if count == 1 else [f"x{i + 1}" for i in range(count)]
+    return names[:count] + spare[len(names) :]
+
+
+def _as_named(x: Any, name: str) -> Any:
+    if isinstance(x, Tensor):
+        if x.name or x.node:
+            return x
+        return Tensor(x.data, x.requires_grad, name)  # the caller's Tensor keeps its own name
+    if isinstance(x, dict):
+        return {key: _as_named(item, f"{name}[{key!r}]") for key, item in x.items()}
+    if isinstance(x, list | tuple):
+        items = [_as_named(item, f"{name}[{i}]") for i, item in enumerate(x)]
+        return type(x)(*items) if hasattr(x, "_fields") else type(x)(items)
+    is_data = isinstance(x, float | np.floating) or hasattr(x, "__array__") or is_sparse(x)
+    return Tensor(x, name=name) if is_data and not isinstance(x, np.integer) else x

@@ -1,0 +1,153 @@
+"""The recorded graph as its author wrote it: one Card for each value."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+from os.path import commonprefix
+from typing import Any
+
+from tinygraph.diagram.formulas import Term, constant, formula, named, settings
+from tinygraph.graph import NUMBERS, history
+from tinygraph.mode import PARAMETER
+from tinygraph.op import Op, identity
+from tinygraph.tensor import Tensor
+
+LONGEST_TITLE = 20  # a longer formula gets a short name, t1, t2, ...
+
+
+@dataclass(frozen=True)
+class Box:
+    """A frame around some cards: a scope, or a step of a compiled function."""
+
+    title: str
+    note: str = ""
+    kind: str = "scope"  # or "fused", "unfused"
+    number: int = 0  # tells apart steps that share a title
+
+
+@dataclass(eq=False, slots=True)
+class Card:
+    """A value, and the op that made it. A parameter has a card for each value that it had."""
+
+    id: str
+    tensor: Tensor
+    value: Any
+    role: str  # "data", "parameter", "result" or "output"
+    op: Op | None = None
+    params: dict[str, Any] = field(default_factory=dict)
+    operands: list[Any] = field(default_factory=list)  # Cards, and constants folded into the op
+    boxes: tuple[Box, ...] = ()
+    term: Term = Term("")  # noqa: RUF009 (immutable)
+    labels: Sequence[str] = ()
+    gradient: Any = None
+    shares: dict[int, Any] = field(default_factory=dict)  # what it sends back to each operand
+    is_exact: bool = False  # a share was not computed as written, but by a more exact route
+    fault: str = ""
+
+    @property
+    def title(self) -> str:
+        return self.term.text
+
+    @property
+    def sources(self) -> list[tuple[int, Card]]:
+        """The operands that have cards, with their positions."""
+        return [(i, x) for i, x in enumerate(self.operands) if isinstance(x, Card)]
+
+    @property
+    def operand_terms(self) -> list[Term]:
+        return [x.term if isinstance(x, Card) else constant(x) for x in self.operands]
+
+    @property
+    def operand_values(self) -> list[Any]:
+        return [x.value if isinstance(x, Card) else x for x in self.operands]
+
+    @property
+    def formula(self) -> Term:
+        return formula(self.op, self.operand_terms, self.params) if self.op else Term("")
+
+    @property
+    def settings(self) -> str:
+        return settings(self.params, max((x.tensor.ndim for _, x in self.sources), default=0))
+
+
+def lay_out(outputs: Sequence[Tensor]) -> tuple[list[Card], list[Card]]:
+    """All cards, each after its operands, and the cards of the outputs."""
+    cards: dict[tuple[int, int], Card] = {}
+    passed_on: dict[Tensor, Card] = {}
+
+    def card_of(tensor: Tensor, value: Any) -> Card:
+        key = id(tensor), id(value)
+        if tensor not in passed_on and key not in cards:
+            role = "result" if tensor.node else "parameter" if tensor._tags & PARAMETER else "data"
+            cards[key] = Card(f"n{len(cards)}", tensor, value, role)
+        return passed_on.get(tensor) or cards[key]
+
+    for tensor in _written_history(outputs):
+        if not (node := tensor.node):
+            continue
+        if node.op is identity and tensor.name in (None, getattr(node.inputs[0], "name", None)):
+            passed_on[tensor] = card_of(node.inputs[0], node.values[0])
+            continue
+        operands = [
+            value if _is_small_constant(x) else card_of(x, value)
+            for x, value in zip(_written_inputs(tensor), node.values, strict=False)
+        ]
+        card = card_of(tensor, tensor._value)
+        card.op, card.operands = node.op.written_as or node.op, operands
+        card.params = {} if node.op.written_as else node.params
+        card.boxes = tuple(map(Box, node.scope))
+    ends = [card_of(tensor, tensor._value) for tensor in outputs]
+    for card in ends:
+        card.role = "output" if card.op else card.role
+    _give_titles(list(cards.values()))
+    _box_the_leaves(list(cards.values()))
+    return list(cards.values()), ends
+
+
+def _written_inputs(tensor: Tensor) -> Sequence[Any]:
+    if not (node := tensor.node):
+        return ()
+    return node.inputs[:1] if node.op.written_as else node.inputs
+
+
+def _written_history(outputs: Sequence[Tensor]) -> list[Tensor]:
+    tensors, needed = history(outputs), set(map(id, outputs))
+    for tensor in reversed(tensors):
+        if id(tensor) in needed:
+            needed.update(map(id, _written_inputs(tensor)))
+    return [tensor for tensor in tensors if id(tensor) in needed]
+
+
+def _is_small_constant(x: Any) -> bool:
+    return type(x) in NUMBERS or not (x.node or x.shape or x.name or x.requires_grad)
+
+
+def _give_titles(cards: list[Card]) -> None:
+    taken = {card.tensor.name for card in cards}
+
+    def unused(stem: str) -> Iterator[str]:
+        return (name for i in count(1) if (name := f"{stem}{i}") not in taken)
+
+    spare = {"data": unused("data"), "parameter": unused("θ"), "result": unused("t")}
+    alone = sum(card.role == "output" for card in cards) == 1 and "output" not in taken
+    spare["output"] = iter(["output"]) if alone else unused("output")
+    for card in cards:
+        if card.tensor.name:
+            card.term = named(card.tensor.name)
+        elif card.op and len((term := card.formula).text) <= LONGEST_TITLE:
+            card.term = term
+        else:
+            card.term = Term(next(spare[card.role]))
+
+
+def _box_the_leaves(cards: list[Card]) -> None:
+    """A parameter or an unnamed constant belongs to the innermost box that holds all its uses."""
+    uses: dict[Card, list[Any]] = {}
+    for card in cards:
+        for _, x in card.sources:
+            if x.role == "parameter" or (x.role == "data" and not x.tensor.name):
+                uses.setdefault(x, []).append([box.title for box in card.boxes])
+    for leaf, scopes in uses.items():
+        leaf.boxes = tuple(map(Box, commonprefix(scopes)))

@@ -1,0 +1,216 @@
+"""`draw`, and the Diagram that it returns."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tinygraph.backward import seed_for
+from tinygraph.diagram.calls import record_call
+from tinygraph.diagram.cards import Box, Card, lay_out
+from tinygraph.diagram.dot import to_dot
+from tinygraph.diagram.engine import NoEngineError, render, render_svg
+from tinygraph.diagram.gradients import add_gradients, mark_forward_faults
+from tinygraph.diagram.table import to_table
+from tinygraph.diagram.view import View, choose_view
+from tinygraph.diagram.wording import printable
+from tinygraph.escapes import refuse_if_traced
+from tinygraph.mode import PARAMETER, Mode, using
+from tinygraph.tensor import Tensor
+from tinygraph.tree import flatten
+
+DIRECTIONS = ("LR", "TB", "RL", "BT")
+SUFFIXES = (".svg", ".png", ".pdf", ".dot", ".html", ".txt")
+
+
+@dataclass(eq=False, repr=False)
+class Diagram:
+    """What `draw` returns. Save it, print it, or let a notebook show it.
+
+    >>> diagram = tg.draw(tg.Tensor(3.0, name="x") + 1)
+    >>> diagram.source.startswith("digraph")
+    True
+    """
+
+    _view: View
+    _direction: str | None
+    _values: bool
+    _backward: bool
+    _max_nodes: int
+
+    @cached_property
+    def source(self) -> str:
+        """The picture in Graphviz's DOT language."""
+        return to_dot(self._view, self._direction, self._values, self._backward)
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write an .svg, .png, .pdf, .dot, .html or .txt file, and return its path.
+
+        >>> tg.draw(tg.Tensor(3.0, name="x") + 1).save("sum.svg").name
+        'sum.svg'
+        """
+        path = Path(path)
+        suffix = path.suffix.lower()
+        if suffix not in SUFFIXES:
+            raise ValueError(f"cannot save {str(path)!r}: end its name in {', '.join(SUFFIXES)}")
+        if not path.parent.is_dir():
+            raise FileNotFoundError(f"cannot save {str(path)!r}: its folder does not exist")
+        _replace(path.resolve(), self._content(suffix))
+        return path
+
+    def _content(self, suffix: str) -> bytes:
+        match suffix:
+            case ".dot":
+                return self.source.encode()
+            case ".txt":
+                return f"{to_table(self._view, self._values)}\n".encode()
+            case ".svg":
+                return render_svg(self.source).encode()
+            case _:
+                return render(self.source, suffix[1:])
+
+    def __str__(self) -> str:
+        return to_table(self._view, self._values)
+
+    __repr__ = __str__
+
+    def _repr_svg_(self) -> str | None:
+        try:
+            return render_svg(self.source)
+        except NoEngineError:
+            return None  # the notebook shows the table
+
+
+def _replace(path: Path, content: bytes) -> None:
+    """Write beside the file and then rename, so that a failure leaves the old one whole."""
+    draft = path.with_name(f".{secrets.token_hex(8)}.tmp")
+    try:
+        draft.write_bytes(content)
+        if path.is_file():
+            shutil.copymode(path, draft)
+        draft.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def draw(
+    target: Any,
+    /,
+    *args: Any,
+    direction: str | None = None,
+    values: bool = True,
+    backward: bool = False,
+    gradient: Any = None,
+    collapse: bool | str | Collection[str] = False,
+    labels: Mapping[Tensor, Sequence[Any]] | None = None,
+    max_nodes: int = 150,
+) -> Diagram:
+    """The graph behind a Tensor, with each value and its gradient. No `.grad` changes.
+
+    `target` is a Tensor, a list or dict of them, or a function to call on `args`, such as
+    `tg.grad(f)`. A compiled function is drawn with its fused groups.
+
+    Args:
+        direction: "LR", "TB", "RL" or "BT". By default left to right, unless that is too wide.
+        values: False shows only the structure: names and shapes.
+        backward: Give the backward pass its own arrows, each with the gradient that it carries.
+        gradient: For an output of several entries, the weight of each, as in `Tensor.backward`.
+        collapse: The names of the `tg.scope` boxes to show as one node each, or True for all.
+        labels: Names for the entries along a Tensor's last axis, as `{w: ["age", "fare"]}`.
+        max_nodes: Of a graph with more values than this, show the ends and any first NaN.
+
+    >>> x = tg.Tensor(3.0, requires_grad=True, name="x")
+    >>> print(tg.draw((x * x + 1).named("y")))
+    name   made by    shape  value  gradient
+    ----   -------    -----  -----  --------
+    x      parameter  ()     3      6
+    x × x  x × x      ()     9      1
+    y      x × x + 1  ()     10     1
+    """
+    if direction is not None and direction not in DIRECTIONS:
+        raise ValueError(f"direction must be one of {', '.join(DIRECTIONS)}, not {direction!r}")
+    if not isinstance(max_nodes, int | np.integer) or max_nodes < 10:
+        raise ValueError(f"max_nodes must be an integer of 10 or more, not {max_nodes!r}")
+    if args and not callable(target):
+        raise TypeError("only a function takes arguments: draw several Tensors as draw([a, b])")
+
+    if hasattr(target, "explain"):
+        plan, values = target.explain(*args), False
+        cards, ends = lay_out(plan.outputs)
+        _box_the_groups(cards, plan.groups)
+    else:
+        cards, ends = lay_out(
+            _tensors_in(record_call(target, args) if callable(target) else target)
+        )
+    _attach_labels(cards, labels or {})
+    if values:
+        _add_numbers(cards, ends, gradient, needs_gradients=backward or gradient is not None)
+    elif backward:
+        raise ValueError("backward=True needs values: not values=False, nor a compiled function")
+    view = choose_view(cards, _checked_boxes(collapse, cards), max_nodes)
+    return Diagram(view, direction, values, backward, max_nodes)
+
+
+def _tensors_in(tree: Any) -> list[Tensor]:
+    tensors = [x for x in flatten(tree)[0] if isinstance(x, Tensor)]
+    if not tensors:
+        raise TypeError(
+            f"there is no Tensor to draw in this {type(tree).__name__}. Draw a result of Tensors, "
+            "or a function and its array or float arguments, as in tg.draw(tg.grad(f), x)."
+        )
+    return tensors
+
+
+def _box_the_groups(cards: list[Card], groups: Sequence[Any]) -> None:
+    boxes = {
+        tensor: Box(group.title, group.reason, "fused" if group.fused else "unfused", i)
+        for i, group in enumerate(groups)
+        for tensor in group.tensors
+    }
+    for card in cards:
+        card.boxes = (boxes[card.tensor],) if card.tensor in boxes else ()
+
+
+def _attach_labels(cards: list[Card], labels: Mapping[Tensor, Sequence[Any]]) -> None:
+    drawn = {card.tensor for card in cards}
+    for tensor, names in labels.items():
+        if not isinstance(tensor, Tensor) or tensor not in drawn:
+            raise ValueError(f"the keys of labels must be Tensors in the graph, unlike {tensor!r}")
+        if tensor.shape[-1:] != (len(names),):
+            raise ValueError(f"{len(names)} labels do not fit the last axis of {tensor.shape}")
+    for card in cards:
+        card.labels = [printable(name) for name in labels.get(card.tensor, ())]
+
+
+def _add_numbers(cards: list[Card], ends: list[Card], seed: Any, needs_gradients: bool) -> None:
+    output = ends[0].tensor
+    refuse_if_traced(output._tags, "drawing values")
+    has_gradients = len(ends) == 1 and output._tags & PARAMETER
+    if needs_gradients and not has_gradients:
+        raise ValueError("a backward pass needs one output, made from a requires_grad=True Tensor")
+    if needs_gradients and seed is None and output.size != 1:
+        raise ValueError(f"the output has shape {output.shape}: draw its sum, or pass gradient=")
+    with using(Mode()), np.errstate(all="ignore"):  # so that debug_nans lets a NaN be drawn
+        mark_forward_faults(cards)
+        if has_gradients and (seed is not None or output.size == 1):
+            add_gradients(cards, ends[0], seed_for(output, seed))
+
+
+def _checked_boxes(collapse: Any, cards: list[Card]) -> bool | Collection[str]:
+    if isinstance(collapse, bool):
+        return collapse
+    wanted = {collapse} if isinstance(collapse, str) else set(collapse)
+    known = {box.title for card in cards for box in card.boxes}
+    if unknown := wanted - known:
+        raise ValueError(
+            f"no box to collapse is called {unknown.pop()!r}; there are {sorted(known)}"
+        )
+    return wanted

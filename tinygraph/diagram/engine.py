@@ -1,0 +1,44 @@
+"""Run Graphviz: the `dot` program if there is one, else the copy inside pygraphviz."""
+
+import re
+import shutil
+import threading
+
+import graphviz
+
+# Twice the screen's resolution, and within the largest bitmap that Cairo can make.
+SHARP = 'graph [dpi=144 size="200,200"]'
+_ONE_AT_A_TIME = threading.Lock()  # the library keeps its state in globals
+
+
+class NoEngineError(RuntimeError):
+    """Graphviz cannot be loaded."""
+
+
+def render(source: str, format: str) -> bytes:
+    if format == "png":
+        source = source.replace("{", "{" + SHARP, 1)
+    failure = ""
+    if shutil.which("dot"):
+        try:
+            return graphviz.pipe("dot", format, source.encode(), quiet=True)
+        except (graphviz.CalledProcessError, graphviz.ExecutableNotFound, OSError) as error:
+            failure = f" The `dot` on PATH failed: {error}."
+    try:
+        import pygraphviz
+    except (ImportError, OSError) as error:
+        raise NoEngineError(
+            f"a picture needs Graphviz, and pygraphviz did not load ({error}).{failure} Run "
+            "`pip install 'pygraphviz>=2'` (on Linux it needs libX11 and glib), or install "
+            "Graphviz: `apt install graphviz`, `brew install graphviz`. Saving as .dot and "
+            "print(diagram) work without it."
+        ) from error
+    with _ONE_AT_A_TIME:
+        return pygraphviz.AGraph(string=source).draw(format=format, prog="dot")
+
+
+def render_svg(source: str) -> str:
+    """A bare <svg> element that shrinks to the width of whatever holds it."""
+    svg = render(source, "svg").decode()
+    svg = svg[svg.index("<svg") :].replace("<svg", '<svg style="max-width:100%;height:auto"', 1)
+    return re.sub(r"<title>.*?</title>\n?|<!--.*?-->\n?", "", svg)  # they hold only our ids

@@ -1,0 +1,82 @@
+"""An op and its operands in writing, such as `σ(x @ w + b)`."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from tinygraph.diagram.wording import clipped, number, printable
+from tinygraph.op import Op
+
+COMPARISON, SUM, PRODUCT, SIGN, POWER, ATOM = range(6)
+INFIX = {
+    **dict.fromkeys(["<", "≤", ">", "≥", "=", "≠", "&", "|", "xor"], COMPARISON),
+    **dict.fromkeys("+−", SUM),
+    **dict.fromkeys("×÷@%", PRODUCT),
+    "^": POWER,
+}
+POSTFIX = {"square": "²", "transpose": "ᵀ"}
+MOST_OPERANDS = 4
+
+
+class Term(NamedTuple):
+    text: str
+    binding: int = ATOM
+
+    def within(self, binding: int) -> str:
+        """The text, in brackets if it binds less tightly than its surroundings."""
+        return self.text if self.binding >= binding else f"({self.text})"
+
+
+def constant(x: Any) -> Term:
+    return Term(number(x), SIGN if x < 0 else ATOM)
+
+
+def named(name: str) -> Term:
+    return Term(printable(name), SUM if " " in name else ATOM)
+
+
+def formula(op: Op, operands: Sequence[Term], params: dict[str, Any]) -> Term:
+    symbol, first = printable(op.symbol), operands[0]
+    if op.name == "power" and operands[1].text == "2":
+        return Term(first.within(ATOM) + "²", POWER)
+    if len(operands) == 2 and symbol in INFIX:
+        binding = INFIX[symbol]
+        left = first.within(binding + (binding in (COMPARISON, POWER)))
+        gap = " " * (binding != POWER)
+        return Term(gap.join([left, symbol, operands[1].within(binding + 1)]), binding)
+    if len(operands) == 1 and symbol in ("−", "+", "~"):
+        return Term(symbol + first.within(POWER), SIGN)
+    if op.name in POSTFIX and len(operands) == 1 and len(params.get("axes", ())) <= 2:
+        return Term(first.within(ATOM) + POSTFIX[op.name], POWER)
+    if op.name == "index":
+        return Term(first.within(ATOM) + subscript(params["key"], operands[1:]))
+    texts = [x.text for x in operands[:MOST_OPERANDS]] + ["…"] * (len(operands) > MOST_OPERANDS)
+    return Term(f"{symbol if len(symbol) == 1 else printable(op.name)}({', '.join(texts)})")
+
+
+def subscript(key: Sequence[Any], arrays: Sequence[Term] = ()) -> str:
+    """An index as Python writes it."""
+    remaining = iter(arrays)
+
+    def written(part: Any) -> str:
+        if isinstance(part, slice):
+            bounds = [part.start, part.stop] + [part.step] * (part.step is not None)
+            return ":".join("" if bound is None else str(bound) for bound in bounds)
+        if isinstance(part, str):
+            return next(remaining, Term("·")).text
+        return "…" if part is ... else str(part)
+
+    return f"[{', '.join(map(written, key))}]"
+
+
+def settings(params: dict[str, Any], ndim: int) -> str:
+    """The static arguments that the result's shape does not already give away."""
+    words = []
+    for key, value in params.items():
+        if key == "axis":
+            axes = value if isinstance(value, tuple) else (value,)
+            words += [f"axis {', '.join(map(str, axes))}"] * (len(axes) < ndim and ndim > 1)
+        elif key == "dtype":
+            words.append(str(value))
+        elif key not in ("shape", "keepdims", "key", "keys") and (key != "axes" or ndim > 2):
+            words.append(f"{key}={number(value) if isinstance(value, float) else value}")
+    return clipped(printable(", ".join(words)), 24)
