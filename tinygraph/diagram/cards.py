@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import count
-from os.path import commonprefix
+from itertools import count, takewhile
 from typing import Any
 
 from tinygraph.diagram.formulas import Term, constant, formula, named, settings
@@ -24,7 +23,7 @@ class Box:
     title: str
     note: str = ""
     kind: str = "scope"  # or "fused", "unfused"
-    number: int = 0  # tells apart steps that share a title
+    number: int = 0  # tells apart boxes that share a title
 
 
 @dataclass(eq=False, slots=True)
@@ -97,11 +96,11 @@ def lay_out(outputs: Sequence[Tensor]) -> tuple[list[Card], list[Card]]:
         card = card_of(tensor, tensor._value)
         card.op, card.operands = node.op.written_as or node.op, operands
         card.params = {} if node.op.written_as else node.params
-        card.boxes = tuple(map(Box, node.scope))
     ends = [card_of(tensor, tensor._value) for tensor in outputs]
     for card in ends:
         card.role = "output" if card.op else card.role
     _give_titles(list(cards.values()))
+    _box_the_ops(list(cards.values()))
     _box_the_leaves(list(cards.values()))
     return list(cards.values()), ends
 
@@ -142,12 +141,29 @@ def _give_titles(cards: list[Card]) -> None:
             card.term = Term(next(spare[card.role]))
 
 
+def _box_the_ops(cards: list[Card]) -> None:
+    """A box holds an unbroken run of ops, so two layers of one name get a box each."""
+    scope: tuple[str, ...] = ()
+    boxes: tuple[Box, ...] = ()
+    for number, card in enumerate(cards):
+        if not (node := card.tensor.node):
+            continue
+        if node.scope is not scope:  # each entry into a scope makes a new tuple
+            kept = len(_shared_start(scope, node.scope)) - (node.scope == scope != ())
+            scope = node.scope
+            boxes = (*boxes[:kept], *[Box(title, number=number) for title in scope[kept:]])
+        card.boxes = boxes
+
+
 def _box_the_leaves(cards: list[Card]) -> None:
     """A parameter or an unnamed constant belongs to the innermost box that holds all its uses."""
-    uses: dict[Card, list[Any]] = {}
+    used = set()
     for card in cards:
         for _, x in card.sources:
             if x.role == "parameter" or (x.role == "data" and not x.tensor.name):
-                uses.setdefault(x, []).append([box.title for box in card.boxes])
-    for leaf, scopes in uses.items():
-        leaf.boxes = tuple(map(Box, commonprefix(scopes)))
+                x.boxes = _shared_start(x.boxes, card.boxes) if x in used else card.boxes
+                used.add(x)
+
+
+def _shared_start(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(x for x, _ in takewhile(lambda pair: pair[0] == pair[1], zip(a, b, strict=False)))

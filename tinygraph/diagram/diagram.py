@@ -17,6 +17,7 @@ from tinygraph.diagram.cards import Box, Card, lay_out
 from tinygraph.diagram.dot import to_dot
 from tinygraph.diagram.engine import NoEngineError, render, render_svg
 from tinygraph.diagram.gradients import add_gradients, mark_forward_faults
+from tinygraph.diagram.page import to_page
 from tinygraph.diagram.table import to_table
 from tinygraph.diagram.view import View, choose_view
 from tinygraph.diagram.wording import printable
@@ -47,7 +48,10 @@ class Diagram:
     @cached_property
     def source(self) -> str:
         """The picture in Graphviz's DOT language."""
-        return to_dot(self._view, self._direction, self._values, self._backward)
+        return self._dot(self._view)
+
+    def _dot(self, view: View) -> str:
+        return to_dot(view, self._direction, self._values, self._backward)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write an .svg, .png, .pdf, .dot, .html or .txt file, and return its path.
@@ -72,8 +76,16 @@ class Diagram:
                 return f"{to_table(self._view, self._values)}\n".encode()
             case ".svg":
                 return render_svg(self.source).encode()
+            case ".html":
+                return self._page().encode()
             case _:
                 return render(self.source, suffix[1:])
+
+    def _page(self) -> str:
+        is_collapsed = self._view.has_collapsed_boxes
+        other = choose_view(self._view.cards, not is_collapsed, self._max_nodes)
+        views = [self._view] + [other] * (other.has_collapsed_boxes != is_collapsed)
+        return to_page(views, lambda view: render_svg(self._dot(view)), self._values)
 
     def __str__(self) -> str:
         return to_table(self._view, self._values)

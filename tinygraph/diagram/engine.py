@@ -1,8 +1,13 @@
 """Run Graphviz: the `dot` program if there is one, else the copy inside pygraphviz."""
 
+import os
 import re
 import shutil
 import threading
+from contextlib import suppress
+from functools import cache
+from tempfile import TemporaryFile
+from typing import Any
 
 import graphviz
 
@@ -34,7 +39,21 @@ def render(source: str, format: str) -> bytes:
             "print(diagram) work without it."
         ) from error
     with _ONE_AT_A_TIME:
+        _load_fonts_quietly(pygraphviz)
         return pygraphviz.AGraph(string=source).draw(format=format, prog="dot")
+
+
+@cache
+def _load_fonts_quietly(pygraphviz: Any) -> None:
+    """The wheel's old Fontconfig complains of newer systems' settings, once, on the C stderr."""
+    with suppress(OSError), open(os.dup(2), "wb") as stderr, TemporaryFile() as captured:
+        os.dup2(captured.fileno(), 2)
+        try:
+            pygraphviz.AGraph(string="digraph { a }").draw(format="svg", prog="dot")
+        finally:
+            os.dup2(stderr.fileno(), 2)
+            captured.seek(0)
+            stderr.writelines(line for line in captured if b"Fontconfig warning" not in line)
 
 
 def render_svg(source: str) -> str:

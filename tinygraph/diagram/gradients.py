@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygraph.backward import Piece, backpropagate, conform, zero_wins
+from tinygraph.backward import Piece, backpropagate, conform, without_zero_times_infinity
 from tinygraph.diagram.cards import Card
 from tinygraph.diagram.wording import entries
 from tinygraph.tensor import Tensor
@@ -48,7 +48,7 @@ def _retrace_as_written(card: Card, g: Any) -> Card:
     """
     while card.op and card.op.name != "sigmoid":
         share = card.op.rules[-1](g, card.value, *card.operand_values)  # type: ignore[misc]
-        g = zero_wins(share, g)[()]
+        g = without_zero_times_infinity(share, g)
         _send(card, len(card.operands) - 1, g)
         card = card.operands[-1]
     card.is_exact = True

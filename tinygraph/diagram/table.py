@@ -9,7 +9,7 @@ from tinygraph.diagram.wording import one_line, printable
 
 PLAIN = str.maketrans(
     {"−": "-", "×": "*", "÷": "/", "²": "^2", "ᵀ": ".T", "…": "...", "≤": "<=", "≥": ">="}
-    | {"≠": "!=", "σ": "sigmoid", "Σ": "sum", "√": "sqrt", "θ": "theta"}
+    | {"≠": "!=", "≈": "~", "σ": "sigmoid", "Σ": "sum", "√": "sqrt", "θ": "theta"}
 )
 HEADINGS = ("name", "box", "made by", "shape", "value", "gradient", "")
 

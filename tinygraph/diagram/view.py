@@ -32,7 +32,7 @@ class Pile:
         words = [printable(name) + f" ×{n:,}" * (n > 1) for name, n in ops.most_common(4)]
         size = sum(card.tensor.size for card in self.cards if card.role == "parameter")
         rows = [", ".join(words + ["…"] * (len(ops) > 4)), counted(size, "parameter") * (size > 0)]
-        return [row for row in rows if row]
+        return [row for row in [*rows, "raise max_nodes to see them" * (not self.box)] if row]
 
 
 @dataclass
@@ -48,6 +48,10 @@ class View:
     @property
     def nodes(self) -> list[Card | Pile]:
         return list(dict.fromkeys(map(self.node, self.cards)))
+
+    @property
+    def has_collapsed_boxes(self) -> bool:
+        return any(pile.box for pile in self.piles.values())
 
     def hide(self, card: Card, pile: Pile) -> None:
         self.piles[card] = pile

@@ -31,6 +31,8 @@ def counted(count: int, noun: str) -> str:
 def number(x: Any, digits: int = 4) -> str:
     if isinstance(x, bool | int | np.bool_ | np.integer):
         return str(x)
+    if 10 ** (digits - 1) <= abs(float(x)) < 1e7:
+        return f"{float(x):.0f}"
     return f"{float(x) + 0.0:.{digits}g}".replace("nan", "NaN")  # adding 0 turns -0 into 0
 
 
@@ -68,7 +70,10 @@ def _summary(array: np.ndarray) -> str:
             return f"all {number(low)}"
         with np.errstate(over="ignore"):
             mean = array.mean(dtype=float)
-        return f"{number(low, 3)} … {number(high, 3)}, mean {number(mean, 3)}"
+        is_noise = 0 < abs(mean) < 1e-7 * max(-float(low), float(high))  # as in centred data
+        return (
+            f"{number(low, 3)} … {number(high, 3)}, mean {'≈ 0' if is_noise else number(mean, 3)}"
+        )
     counts = {"NaN": np.isnan(array).sum(), "infinite": np.isinf(array).sum()}
     faults = ", ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
     finite = array[np.isfinite(array)]
