@@ -8,13 +8,13 @@ from importlib import import_module
 from pkgutil import extend_path
 from typing import TYPE_CHECKING, Any
 
-from tinygraph import losses, nn, optim
-from tinygraph.check import GradcheckReport, gradcheck
 from tinygraph.derivatives import hessian, hvp, jacobian, jvp
+from tinygraph.dispatch import IMPLEMENTATIONS as _IMPLEMENTATIONS
 from tinygraph.errors import GradcheckError, TraceError
 from tinygraph.graph import Node
 from tinygraph.mode import debug_nans, no_grad, scope
 from tinygraph.op import Op
+from tinygraph.ops.activations import exact_log1p as log1p
 from tinygraph.ops.activations import hinge, log, relu, sigmoid, softplus, subtract
 from tinygraph.ops.elementwise import absolute as abs
 from tinygraph.ops.elementwise import (
@@ -24,7 +24,6 @@ from tinygraph.ops.elementwise import (
     divide,
     exp,
     expm1,
-    log1p,
     maximum,
     minimum,
     multiply,
@@ -35,8 +34,10 @@ from tinygraph.ops.elementwise import (
     square,
     tanh,
 )
+from tinygraph.ops.indexing import set_at
 from tinygraph.ops.linalg import matmul
 from tinygraph.ops.logic import where
+from tinygraph.ops.maths import clip, logaddexp
 from tinygraph.ops.reductions import max, mean, min, sum
 from tinygraph.ops.shape import broadcast_to, concatenate, reshape, stack, transpose
 from tinygraph.ops.softmax import log_softmax, logsumexp, softmax
@@ -44,6 +45,8 @@ from tinygraph.tensor import Tensor
 from tinygraph.transforms import grad, value_and_grad, vjp
 
 if TYPE_CHECKING:
+    from tinygraph import losses, nn, optim
+    from tinygraph.check import GradcheckReport, gradcheck
     from tinygraph.compiler import compile
     from tinygraph.diagram import Diagram, draw
 
@@ -59,6 +62,7 @@ __all__ = [
     "add",
     "astype",
     "broadcast_to",
+    "clip",
     "compile",
     "concatenate",
     "cos",
@@ -77,6 +81,7 @@ __all__ = [
     "log",
     "log1p",
     "log_softmax",
+    "logaddexp",
     "logsumexp",
     "losses",
     "matmul",
@@ -94,6 +99,7 @@ __all__ = [
     "relu",
     "reshape",
     "scope",
+    "set_at",
     "sigmoid",
     "sin",
     "softmax",
@@ -113,10 +119,34 @@ __all__ = [
 # Started in a checkout, Python finds this folder first; the installed one holds `models`.
 __path__ = extend_path(__path__, __name__)
 
-_LOADED_ON_USE = {"compile": "compiler", "draw": "diagram", "Diagram": "diagram"}
+_MODULES = ("losses", "models", "nn", "optim")
+_LOADED_ON_USE = {
+    "compile": "compiler",
+    "draw": "diagram",
+    "Diagram": "diagram",
+    "gradcheck": "check",
+    "GradcheckReport": "check",
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _LOADED_ON_USE:
-        raise AttributeError(f"module 'tinygraph' has no attribute {name!r}")
-    return getattr(import_module(f"tinygraph.{_LOADED_ON_USE[name]}"), name)
+    if name in _MODULES:
+        return import_module(f"tinygraph.{name}")
+    if name in _LOADED_ON_USE:
+        return getattr(import_module(f"tinygraph.{_LOADED_ON_USE[name]}"), name)
+    # Whatever else records on Tensors is NumPy's or SciPy's own function: tg.cumsum is np.cumsum.
+    function = None if name.startswith("_") else vars(import_module("numpy")).get(name)
+    if (
+        callable(function)
+        and {function, getattr(function, "__name__", "")} & _IMPLEMENTATIONS.keys()
+    ):
+        return function
+    if name == "linalg":
+        return import_module("numpy.linalg")
+    if name in _IMPLEMENTATIONS and hasattr(special := import_module("scipy.special"), name):
+        return getattr(special, name)
+    raise AttributeError(f"module 'tinygraph' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -4,6 +4,9 @@ from typing import Any
 
 import numpy as np
 
+# The types of most values, for quick tests before the thorough ones.
+USUAL = frozenset({np.ndarray, np.float64, np.float32, np.int64, np.bool_})
+
 
 def is_sparse(data: Any) -> bool:
     return hasattr(data, "tocsr")
@@ -23,7 +26,12 @@ def is_frozen(array: Any) -> bool:
 
 def to_array(data: Any, dtype: Any = None, copy: bool = True) -> Any:
     """A native array, or a NumPy scalar in place of a 0-d one, whose arithmetic is faster."""
-    if type(data) is not np.ndarray:
+    if type(data) is np.ndarray:
+        if copy and dtype is None and data.dtype == float and data.ndim and data.flags.writeable:
+            return data.copy("K")
+    elif type(data) in (float, np.float64) and dtype is None:
+        return np.float64(data)
+    else:
         if is_sparse(data):
             from scipy.sparse import csc_array, csr_array
 

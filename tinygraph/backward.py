@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tinygraph.arrays import to_array
+from tinygraph.dispatch import implements
 from tinygraph.errors import TraceError
 from tinygraph.graph import NUMBERS, Node
 from tinygraph.mode import MODE, PARAMETER, TRACED, using
 from tinygraph.op import Op, as_recorded, describe, new_fault
-from tinygraph.tensor import Tensor, wrap
+from tinygraph.tensor import Tensor, operand, wrap
 
 # Told of each step: the result, which input, the result's gradient, the input's share.
 Watcher = Callable[[Tensor, int, Any, Any], None]
@@ -137,6 +138,8 @@ def conform(share: Any, node: Node, i: int) -> Any:
         share = np.full(value.shape, share, value.dtype)
     elif share is None:
         raise TypeError(f"the gradient rule of {node.op.name} for input {i} returned None")
+    else:
+        share = operand(share)
     if share.shape != value.shape:
         added = share.ndim - value.ndim
         stretched = [added + axis for axis, size in enumerate(value.shape) if size == 1]
@@ -157,7 +160,7 @@ def raw(x: Any) -> Any:
     return x._value if isinstance(x, Tensor) else x
 
 
-def _has_nan(x: Any) -> bool:
+def _has_nan(x: Any) -> Any:
     return np.count_nonzero(x != x) > 0 if type(x) is np.ndarray else x != x
 
 
@@ -205,6 +208,7 @@ def seed_for(output: Tensor, gradient: Any = None) -> Any:
     return gradient if gradient.dtype == output.dtype else gradient.astype(output.dtype)
 
 
+@implements("backward")
 def accumulate_into_leaves(output: Tensor, gradient: Any) -> None:
     if MODE.get().active & TRACED:
         raise TraceError("tg.compile cannot trace .backward(): use tg.grad or tg.value_and_grad")

@@ -12,6 +12,7 @@ from tinygraph.backward import raw
 from tinygraph.differences import judge
 from tinygraph.errors import GradcheckError
 from tinygraph.graph import NUMBERS, Node, history
+from tinygraph.ops.shape import concatenate
 from tinygraph.tensor import Tensor, operand, wrap
 from tinygraph.transforms import Argnums, Function, as_output, run_recorded, unused_tag, vjp
 from tinygraph.tree import flatten, paths, unflatten
@@ -123,7 +124,7 @@ def _name(place: tuple[Any, ...], leaf: Any) -> str:
 def _derivative(f: Function, order: int) -> Function:
     """`f` with its outputs in one vector; at each higher order, the gradient of a mix of them."""
     if order == 0:
-        return lambda *xs: np.concatenate([as_output(y) for y in flatten(f(*xs))[0]], axis=None)
+        return lambda *xs: concatenate(list(map(as_output, flatten(f(*xs))[0])), None, dtype=float)
     lower = _derivative(f, order - 1)
 
     def gradient(*xs: Tensor) -> Any:
@@ -180,7 +181,7 @@ def _findings(f: Function, point: list[Any], rtol: float, atol: float) -> Iterat
         index = tuple(map(int, np.unravel_index(entries[0], x.shape)))
         output = row if each_output else None
         values = claim[row] / direction[0], slope[row] / direction[0]
-        yield Finding(leaf, index, output, *values, agrees[row], at_kink.any())
+        yield Finding(leaf, index, output, *values, bool(agrees[row]), bool(at_kink.any()))
 
     for leaf, x in enumerate(point):
         if x.size <= ONE_BY_ONE:

@@ -1,5 +1,6 @@
 """Which of our functions answers when NumPy's is called on a Tensor."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -19,7 +20,8 @@ def implements(*originals: Any) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         for original in originals:
             key = original.__name__ if isinstance(original, np.ufunc) else original
-            IMPLEMENTATIONS[key] = function
+            # Python calls a bound method sooner than it calls an instance, such as an Op.
+            IMPLEMENTATIONS[key] = function.__call__ if hasattr(function, "rules") else function
         return function
 
     return register
@@ -36,18 +38,38 @@ def unsupported(name: str) -> TraceError:
 
 
 def call_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: Any) -> Any:
+    if method == "outer":
+        a, b = inputs
+        return ufunc(np.reshape(a, np.shape(a) + (1,) * np.ndim(b)), b, **options)
     name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
     if name not in IMPLEMENTATIONS:
         raise unsupported(name)
-    if "out" in options:
-        raise TraceError(
-            f"{name} cannot write a Tensor into a NumPy array, which would lose its graph. "
-            "Write `a = a + t` in place of `a += t`, and drop `out=`."
-        )
+    options = without_hints(name, options)
+    if method == "__call__" and name != "vecdot":
+        if (dtype := options.pop("dtype", None)) is not None:
+            inputs = tuple(IMPLEMENTATIONS[np.astype](x, dtype) for x in inputs)
+        if options.pop("where", True) is not True or options:
+            raise TypeError(f"of its options, {name} takes only dtype on Tensors; see np.where")
     return IMPLEMENTATIONS[name](*inputs, **options)
 
 
 def call_function(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
     if function not in IMPLEMENTATIONS:
         raise unsupported(f"{function.__module__}.{function.__name__}")
+    if not options:
+        return IMPLEMENTATIONS[function](*args)
+    options = without_hints(function.__name__, options)
+    if not args:  # NumPy has many names for the first argument
+        args = (options.pop(next(iter(inspect.signature(function).parameters))),)
     return IMPLEMENTATIONS[function](*args, **options)
+
+
+def without_hints(name: str, options: dict[str, Any]) -> dict[str, Any]:
+    """Drop the options that concern memory and not values."""
+    if options.get("out") is not None:
+        raise TraceError(
+            f"{name} cannot write into an existing array, which would lose the graph. "
+            "Write `a = a + t` in place of `a += t`, and drop `out=`."
+        )
+    hints = ("out", "subok", "casting", "copy", "order" * (name not in ("reshape", "ravel")))
+    return {key: value for key, value in options.items() if key not in hints}

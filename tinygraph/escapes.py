@@ -6,11 +6,16 @@ import sys
 from functools import lru_cache
 from types import CodeType, FrameType
 
+import numpy as np
+
 from tinygraph.errors import TraceError
 from tinygraph.mode import GRADIENTS, MODE, TRACED
 
 PACKAGE = os.path.dirname(__file__) + os.sep
-NUMPY_AND_US = (PACKAGE, os.path.dirname(sys.modules["numpy"].__file__ or "") + os.sep)
+NUMPY_AND_US = (PACKAGE, os.path.dirname(np.__file__) + os.sep)
+COMPUTING_MODULES = ("scipy.", "numpy.linalg", "numpy._core.fromnumeric", "numpy._core._methods")
+# Before Python 3.12, a comprehension is a function.
+LIST_INSTRUCTIONS = ("BUILD_LIST", "BUILD_TUPLE", "MAKE_FUNCTION")
 
 
 def user_line() -> str:
@@ -32,44 +37,50 @@ def refuse_if_traced(tags: int, action: str) -> None:
         )
 
 
-def refuse_if_gradient_is_lost(tags: int, action: str, caller: FrameType) -> None:
+def refuse_if_gradient_is_lost(tags: int, kind: str, caller: FrameType) -> None:
     """A transform allows no conversion. Elsewhere a look is fine, and arithmetic is not."""
     mode = MODE.get()
     tags &= mode.allowed
-    if tags & mode.active or (tags & GRADIENTS and _is_arithmetic(caller)):
+    if tags & mode.active or (tags & GRADIENTS and _is_arithmetic(caller, kind)):
         loss = "freeze its value in tg.compile" if tags & TRACED else "lose its gradient"
         raise TraceError(
-            f"{action} would {loss}. Write tg.matmul(X, w) for X.dot(w) and for a sparse or "
-            "pandas X @ w, np.stack([a, b]) for np.array([a, b]), a = tg.set_at(a, i, t) for "
-            "a[i] = t, and np.sin for math.sin. To only read the value, use t.data or t.item()."
-            f"\n  at {user_line()}"
+            f"Making {kind} of this Tensor would {loss}. Write\n"
+            "  tg.matmul(X, w)         for X.dot(w), and for a sparse or pandas X @ w\n"
+            "  np.stack([a, b])        for np.array([a, b]), and for a list given to NumPy\n"
+            "  a = tg.set_at(a, i, t)  for a[i] = t\n"
+            "  np.sin, tg.logsumexp    for math.sin, scipy.special.logsumexp\n"
+            "  t                       for np.asarray(t) and float(t)\n"
+            f"To only read the value, use t.data or t.item().\n  at {user_line()}"
         )
 
 
-def _is_arithmetic(caller: FrameType) -> bool:
+def _is_arithmetic(caller: FrameType, kind: str) -> bool:
     """NumPy gives `X.dot(w)` and `np.asarray(w)` one hook, so only the caller tells them apart."""
-    if caller.f_globals.get("__name__", "").startswith("scipy.") or caller.f_code.co_name == "dot":
+    module = caller.f_globals.get("__name__", "")
+    if module.startswith(COMPUTING_MODULES) or caller.f_code.co_name == "dot":
         return True
-    names, has_list = _call_site(caller.f_code, caller.f_lasti)
-    if not names:
-        return False
+    instruction, names, has_list = _call_site(caller.f_code, caller.f_lasti)
+    if not names:  # `"%f" % t` is a look, and `array * [t, u]` is not
+        return instruction.startswith("STORE_") or (instruction, kind) == ("BINARY_OP", "an array")
     imported_from = getattr(caller.f_globals.get(names[0]), "__module__", names[0])
     builds_array = has_list and names[-1] in ("array", "asarray")
-    return names[-1] == "dot" or imported_from == "math" or builds_array
+    is_ufunc = isinstance(vars(np).get(names[-1]), np.ufunc)  # given a list, or it would be ours
+    return names[-1] == "dot" or imported_from == "math" or builds_array or is_ufunc
 
 
 @lru_cache(maxsize=256)
-def _call_site(code: CodeType, offset: int) -> tuple[list[str], bool]:
-    """The dotted name that is called at `offset`, and whether a list is written in the call."""
+def _call_site(code: CodeType, offset: int) -> tuple[str, list[str], bool]:
+    """The instruction at `offset`, the dotted name that it calls, and whether it has a list."""
     spans = [
         (step, (at.lineno, at.col_offset), (at.end_lineno, at.end_col_offset))
         for step in dis.get_instructions(code)
         if (at := step.positions) and None not in at and step.offset <= offset
     ]
-    if not spans or "CALL" not in spans[-1][0].opname:
-        return [], False
+    instruction = spans[-1][0].opname if spans else ""
+    if "CALL" not in instruction:
+        return instruction, [], False
     _, start, end = spans[-1]
     inside = [(step, first) for step, first, last in spans if start <= first and last <= end]
     names = [s.argval for s, first in inside if first == start and s.opname.startswith("LOAD_")]
-    has_list = any(step.opname in ("BUILD_LIST", "BUILD_TUPLE") for step, _ in inside)
-    return [name for name in names if isinstance(name, str)], has_list
+    has_list = any(step.opname in LIST_INSTRUCTIONS for step, _ in inside)
+    return instruction, [name for name in names if isinstance(name, str)], has_list

@@ -13,6 +13,7 @@ from tinygraph.mode import TRACED
 from tinygraph.op import Op
 from tinygraph.ops import activations
 from tinygraph.ops.softmax import log_softmax
+from tinygraph.ops.special import xlogy
 from tinygraph.tensor import Tensor, operand
 
 __all__ = ["cross_entropy", "hinge", "log_loss", "logistic", "squared_error", "squared_hinge"]
@@ -49,7 +50,7 @@ def log_loss(probabilities: Any, targets: Any) -> Any:
     # A NaN is let through, as by every other loss.
     y = _checked(y, ~((p < 0) | (p > 1)), "log_loss needs probabilities between 0 and 1", p)
     with np.errstate(divide="ignore", invalid="ignore"):
-        return 0 - (_weighted(y, np.log(p)) + _weighted(1 - y, np.log(1 - p)))
+        return 0 - (xlogy(y, p) + xlogy(1 - y, 1 - p))
 
 
 def hinge(scores: Any, targets: Any) -> Any:
@@ -123,10 +124,6 @@ def _in_unit_interval(y: Any, need: str) -> Any:
     return _checked(y, (y >= 0) & (y <= 1), f"{need} 0 and 1, or between them")
 
 
-def _weighted(weight: Any, logarithm: Any) -> Any:
-    return weight * np.where((weight == 0) & (logarithm == -np.inf), 0, logarithm)
-
-
 def _sigmoid_minus(z: Any, y: Any) -> Any:
     """`sigmoid(z) - y`, which keeps its digits where both are near 1."""
     small = np.exp(-abs(z))
@@ -134,10 +131,18 @@ def _sigmoid_minus(z: Any, y: Any) -> Any:
     return np.where(z > 0, 1 - y - tail, tail - y)
 
 
+def _sigmoid_slope(z: Any) -> Any:
+    small = np.exp(-abs(z))  # p * (1 - p) would round to 0 from z = 37 on
+    return small / np.square(1 + small)
+
+
+_curvature = Op.elementwise(
+    "curvature", _sigmoid_slope, lambda g, out, z: g * out * np.tanh(-0.5 * z)
+)
 _residual = Op.elementwise(
     "residual",
     _sigmoid_minus,
-    lambda g, out, z, y: g * activations.sigmoid_slope(z),
+    lambda g, out, z, y: g * _curvature(z),
     lambda g, out, z, y: -g,
 )
 _logistic = Op.elementwise(

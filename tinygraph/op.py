@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
 
-from tinygraph.arrays import to_array
+from tinygraph.arrays import USUAL, is_sparse, to_array
 from tinygraph.escapes import user_line
 from tinygraph.graph import NUMBERS, Node
-from tinygraph.mode import MODE, TRACED
+from tinygraph.mode import MODE, NAMED, TRACED
 from tinygraph.tensor import Tensor, holds_tensor, operand, wrap
 
 Rule = Callable[..., Any]
@@ -31,6 +33,8 @@ class Op:
     """
 
     is_elementwise = False
+    takes_sparse = False
+    ufunc: np.ufunc | None = None  # the NumPy function that this op answers for
     scalar: str | None = None
     written_as: Op | None = None  # what diagrams show, when this op stands in for a less exact one
 
@@ -42,9 +46,12 @@ class Op:
         joint_rule: Rule | None = None,
         symbol: str | None = None,
     ) -> None:
-        self.name, self.symbol = name, symbol or name
+        if not callable(function) or not all(rule is None or callable(rule) for rule in rules):
+            raise TypeError("an Op takes a name, a function, then a rule or None for each input")
+        self.name = self.__name__ = name
+        self.symbol = symbol or name
         self.function, self.rules, self.joint_rule = function, rules, joint_rule
-        self._passes = -1 if rules or joint_rule else TRACED
+        self._passes = -1 if rules or joint_rule else TRACED | NAMED
 
     @classmethod
     def elementwise(
@@ -73,20 +80,25 @@ class Op:
         tags = -1  # until a Tensor is met
         for x in inputs:
             if isinstance(x, Tensor):
-                values.append(x._value)
                 tags = x._tags if tags < 0 else tags | x._tags
-            elif type(x) in NUMBERS:
-                values.append(x)
-            else:
+                x = x._value
+                if type(x) not in USUAL:
+                    self._refuse_sparse(x)
+            elif type(x) not in NUMBERS:
                 return self._call_on_data(inputs, params)
+            values.append(x)
         if tags < 0:
             return self._call_on_data(inputs, params)
+        if params and self.ufunc:
+            return self.ufunc(*inputs, **params)  # NumPy's options, such as dtype
         mode = MODE.get()
         try:
             if tags & TRACED and mode.outline:
                 value = mode.outline(self, values, params)
             else:
                 value = self.function(*values, **params) if params else self.function(*values)
+                if type(value) not in USUAL and not tags & TRACED:
+                    value = to_array(value, copy=False)
         except (ValueError, IndexError) as error:
             self._name_operands(error, inputs)
             raise
@@ -98,11 +110,22 @@ class Op:
 
     def _call_on_data(self, inputs: Sequence[Any], params: dict[str, Any]) -> Any:
         """Some operand is an array, a list or a DataFrame, or none is a Tensor."""
-        if holds_tensor(inputs):
-            return self(*map(_as_input, inputs), **params)
-        if NUMBERS.issuperset(map(type, inputs)):
-            inputs = [np.asarray(x)[()] for x in inputs]
-        return self.function(*[x if type(x) in NUMBERS else operand(x) for x in inputs], **params)
+        kinds = set(map(type, inputs))
+        if kinds <= USUAL and not (params and self.ufunc):
+            return self.function(*inputs, **params)
+        if Tensor in kinds or holds_tensor(inputs):
+            return self.__call__(*[_as_input(x) for x in inputs], **params)
+        values = [x if type(x) in NUMBERS and kinds - NUMBERS else operand(x) for x in inputs]
+        for value in values:
+            self._refuse_sparse(value)
+        return (self.ufunc or self.function)(*values, **params)
+
+    def _refuse_sparse(self, value: Any) -> None:
+        if is_sparse(value) and not self.takes_sparse:
+            raise TypeError(
+                f"{self.name} cannot take a sparse matrix, which only tg.matmul and .T can. "
+                "Do this in SciPy first, or make it dense with .toarray()."
+            )
 
     def _name_operands(self, error: Exception, inputs: Sequence[Any]) -> None:
         message = f"{self.name} of {describe(inputs)}: {str(error).strip()}"
@@ -119,6 +142,21 @@ class Op:
         if fault := new_fault(value, values):
             raise FloatingPointError(f"{self.name} of {describe(inputs)} gave {fault}\n  at {line}")
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """Pickle by name where a module has one for this op, as lambdas cannot be pickled."""
+        homes = [
+            getattr(f, "__module__", "") for f in (self.function, self.joint_rule, *self.rules)
+        ]
+        for home in ("tinygraph", *homes):
+            if home != "__main__" and home in sys.modules:
+                for name, value in vars(sys.modules[home]).items():
+                    if value is self:
+                        return resolve_name, (f"{home}:{name}",)
+        return super().__reduce_ex__(protocol)
+
+    def __deepcopy__(self, memo: Any) -> Op:
+        return self
+
     def __repr__(self) -> str:
         return f"<Op {self.name}>"
 
@@ -126,9 +164,10 @@ class Op:
 def _as_input(x: Any) -> Any:
     if isinstance(x, Tensor) or type(x) in NUMBERS:
         return x
-    x = operand(x)
+    if isinstance(x, (list, tuple)) and holds_tensor(x):
+        return operand(x)
     # Copied, so that a later write to it changes no gradient.
-    return x if isinstance(x, Tensor) else wrap(to_array(x, copy=MODE.get().allowed != TRACED))
+    return wrap(to_array(x, None, MODE.get().allowed != TRACED))
 
 
 def describe(inputs: Sequence[Any]) -> str:
@@ -153,6 +192,7 @@ def new_fault(result: Any, sources: Sequence[Any]) -> str | None:
 identity = Op.elementwise(
     "identity", lambda x: np.float64(x) if type(x) is float else x, lambda g, out, x: g, symbol="="
 )
+identity.takes_sparse = True
 
 
 def as_recorded(x: Any, value: Any) -> Any:

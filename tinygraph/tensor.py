@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import itertools
+import math
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from tinygraph.arrays import is_sparse, to_array
+from tinygraph.arrays import USUAL, is_sparse, to_array
 from tinygraph.dispatch import IMPLEMENTATIONS, call_function, call_ufunc
 from tinygraph.errors import TraceError
 from tinygraph.escapes import refuse_if_gradient_is_lost, refuse_if_traced
@@ -41,7 +42,19 @@ def _in_place(name: str) -> Callable[[Tensor, Any], Tensor]:
 
 
 def _method(key: Any) -> Callable[..., Tensor]:
-    return lambda self, /, *args, **options: IMPLEMENTATIONS[key](self, *args, **options)
+    return lambda self, /, *args, **options: call_function(key, (self, *args), options)
+
+
+def _unary(name: str) -> Callable[[Tensor], Tensor]:
+    return lambda self: IMPLEMENTATIONS[name](self)
+
+
+def _equality(name: str) -> Callable[[Tensor, Any], Any]:
+    return lambda self, other: (
+        NotImplemented
+        if other is None or isinstance(other, str)
+        else IMPLEMENTATIONS[name](self, other)
+    )
 
 
 class Tensor:
@@ -55,12 +68,16 @@ class Tensor:
     array([2., 4.])
     """
 
-    __slots__ = ("__weakref__", "_grad", "_logit", "_order", "_tags", "_value", "name", "node")
+    __slots__ = (
+        *("_value", "_grad", "_order", "_tags", "name", "node"),
+        *("_logit", "_negated", "__weakref__"),
+    )
     __pandas_priority__ = 5000  # above a DataFrame's, so `series * tensor` comes to us
 
     _value: Any
     _grad: np.ndarray | None
     _logit: Any  # set on a sigmoid, for an accurate log of it
+    _negated: Any  # the `_logit` of its negative, for log1p; unset on most Tensors
     _order: int
     _tags: int
     name: str | None
@@ -103,7 +120,7 @@ class Tensor:
             raise TypeError("a sparse matrix can only be a constant")
         if wanted and self.dtype.kind != "f":
             self._value = self._value.astype(float)
-        self.node = None
+        self.node = self._logit = self._negated = None
         self._tags = self._tags | PARAMETER if wanted else self._tags & ~PARAMETER
 
     @property
@@ -136,7 +153,7 @@ class Tensor:
         if value.shape != self.shape:
             raise ValueError(f"cannot replace data of shape {self.shape} by shape {value.shape}")
         self._value = value.astype(self.dtype, casting="same_kind", copy=False)
-        self._logit = None
+        self._logit = self._negated = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -152,15 +169,27 @@ class Tensor:
 
     @property
     def size(self) -> int:
-        return getattr(self._value, "size", 1)
+        return math.prod(self.shape)
 
     @property
     def T(self) -> Tensor:
         return IMPLEMENTATIONS[np.transpose](self)
 
-    def item(self) -> Any:
-        """The only entry, as a Python number."""
-        return self.data.item()
+    @property
+    def mT(self) -> Tensor:
+        return IMPLEMENTATIONS[np.matrix_transpose](self)
+
+    @property
+    def real(self) -> Tensor:
+        return self
+
+    def item(self, *index: Any) -> Any:
+        """The only entry, or that at `index`, as a Python number."""
+        return self.data.item(*index)
+
+    def tolist(self) -> Any:
+        """The entries, as nested lists of Python numbers."""
+        return self.data.tolist()
 
     def numpy(self) -> np.ndarray:
         """A writable copy of the value."""
@@ -175,12 +204,10 @@ class Tensor:
 
         An output of several entries needs `gradient`, the weight of each.
         """
-        from tinygraph.backward import accumulate_into_leaves
-
-        accumulate_into_leaves(self, gradient)
+        IMPLEMENTATIONS["backward"](self, gradient)
 
     def reshape(self, *shape: Any, **options: Any) -> Tensor:
-        return IMPLEMENTATIONS[np.reshape](self, shape[0] if len(shape) == 1 else shape, **options)
+        return call_function(np.reshape, (self, shape[0] if len(shape) == 1 else shape), options)
 
     def transpose(self, *axes: Any) -> Tensor:
         return IMPLEMENTATIONS[np.transpose](self, axes[0] if len(axes) == 1 else axes or None)
@@ -200,14 +227,24 @@ class Tensor:
     __xor__, __rxor__ = _operator("bitwise_xor"), _reflected("bitwise_xor")
     __lt__, __le__ = _operator("less"), _operator("less_equal")
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
-    __eq__, __ne__ = _operator("equal"), _operator("not_equal")  # type: ignore[assignment]
-    __neg__, __pos__ = _method("negative"), _method("positive")
-    __abs__, __invert__ = _method("absolute"), _method("invert")
+    __eq__, __ne__ = _equality("equal"), _equality("not_equal")  # type: ignore[assignment]
+    __neg__, __pos__ = _unary("negative"), _unary("positive")
+    __abs__, __invert__ = _unary("absolute"), _unary("invert")
+    __divmod__, __rdivmod__ = _operator("divmod"), _reflected("divmod")
+    __round__ = _method(np.round)
     __getitem__ = _operator("getitem")
     __hash__ = object.__hash__
 
     sum, mean, max, min = _method(np.sum), _method(np.mean), _method(np.max), _method(np.min)
-    astype = _method(np.astype)
+    prod, var, std = _method(np.prod), _method(np.var), _method(np.std)
+    cumsum, cumprod, dot = _method(np.cumsum), _method(np.cumprod), _method(np.dot)
+    argmax, argmin, argsort = _method(np.argmax), _method(np.argmin), _method(np.argsort)
+    any, all, nonzero = _method(np.any), _method(np.all), _method(np.nonzero)
+    clip, round, astype = _method(np.clip), _method(np.round), _method(np.astype)
+    ravel, flatten, squeeze = _method(np.ravel), _method(np.ravel), _method(np.squeeze)
+    swapaxes, repeat, take = _method(np.swapaxes), _method(np.repeat), _method(np.take)
+    trace, diagonal, copy = _method(np.trace), _method(np.diagonal), _method(np.copy)
+    conj = _unary("conjugate")
 
     def __setitem__(self, key: Any, value: Any) -> None:
         raise TraceError("a Tensor cannot be written to: use t = tg.set_at(t, index, value)")
@@ -220,6 +257,9 @@ class Tensor:
     def __iter__(self) -> Iterator[Tensor]:
         return (self[i] for i in range(len(self)))
 
+    def __contains__(self, value: Any) -> bool:
+        return bool(np.any(self == value))
+
     def __bool__(self) -> bool:
         refuse_if_traced(self._tags, "a branch on a value")
         return bool(self._value)
@@ -231,14 +271,16 @@ class Tensor:
         return self.data.__index__()
 
     def __float__(self) -> float:
-        refuse_if_gradient_is_lost(self._tags, "Making a float of this Tensor", sys._getframe(1))
+        refuse_if_gradient_is_lost(self._tags, "a float", sys._getframe(1))
         return float(self.item())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        refuse_if_gradient_is_lost(self._tags, "Making an array of this Tensor", sys._getframe(1))
+        refuse_if_gradient_is_lost(self._tags, "an array", sys._getframe(1))
         return np.array(self.data, dtype, copy=copy)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if method == "__call__" and not options and ufunc.__name__ in IMPLEMENTATIONS:
+            return IMPLEMENTATIONS[ufunc.__name__](*inputs)
         return call_ufunc(ufunc, method, inputs, options)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
@@ -276,8 +318,9 @@ def wrap(value: Any, tags: int = 0, node: Node | None = None) -> Tensor:
 def holds_tensor(items: Any) -> bool:
     """Whether there is a Tensor in these nested lists or tuples."""
     kinds = set(map(type, items))
-    if any(issubclass(kind, Tensor) for kind in kinds):
-        return True
+    for kind in kinds:
+        if issubclass(kind, Tensor):
+            return True
     return not kinds.isdisjoint((list, tuple)) and any(
         holds_tensor(item) for item in items if isinstance(item, list | tuple)
     )
@@ -285,7 +328,7 @@ def holds_tensor(items: Any) -> bool:
 
 def operand(x: Any) -> Any:
     """A Tensor or an array, for code that needs `.shape` before it applies an op."""
-    if isinstance(x, Tensor) or type(x) is np.ndarray:
+    if isinstance(x, Tensor) or type(x) in USUAL:
         return x
     if isinstance(x, list | tuple) and holds_tensor(x):
         return IMPLEMENTATIONS[np.stack](x)

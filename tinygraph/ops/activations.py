@@ -7,39 +7,43 @@ import numpy as np
 from tinygraph.dispatch import implements
 from tinygraph.graph import NUMBERS
 from tinygraph.op import Op, as_recorded
-from tinygraph.ops.elementwise import plain_log, plain_subtract
+from tinygraph.ops.elementwise import as_float, log1p, negative, plain_log, plain_subtract
+from tinygraph.ops.logic import kept
 from tinygraph.tensor import Tensor, wrap
 
 
-def _real(x: Any) -> Any:
-    return x if type(x) is float or np.result_type(x).kind == "f" else x * 1.0
-
-
 def _logistic(x: Any) -> Any:
-    small = np.exp(-abs(_real(x)))  # never overflows, and kernels share it with softplus
+    small = np.exp(-abs(as_float(x)))  # never overflows, and kernels share it with softplus
     return np.maximum(small, x >= 0) / (1 + small)
 
 
 def _softplus(x: Any) -> Any:
-    return np.maximum(x, 0) + np.log1p(np.exp(-abs(_real(x))))
+    return np.maximum(x, 0) + np.log1p(np.exp(-abs(as_float(x))))
 
 
-def _sigmoid_slope(x: Any) -> Any:
-    small = np.exp(-abs(x))  # p * (1 - p) would round to 0 from x = 37 on
-    return small / np.square(1 + small)
-
-
-sigmoid_slope = Op.elementwise(
-    "sigmoid_slope", _sigmoid_slope, lambda g, out, x: g * out * np.tanh(-0.5 * x), symbol="σ′"
-)
 plain_sigmoid = Op.elementwise(
     "sigmoid", _logistic, lambda g, out, x: g * (out * (1 - out)), symbol="σ"
 )
 softplus = Op.elementwise("softplus", _softplus, lambda g, out, x: g * plain_sigmoid(x))
-relu = Op.elementwise("relu", lambda x: np.maximum(x, 0), lambda g, out, x: np.where(x > 0, g, 0))
+relu = Op.elementwise("relu", lambda x: np.maximum(x, 0), lambda g, out, x: kept(out != 0, g))
 hinge = Op.elementwise(
-    "hinge", lambda m: np.maximum(0, 1 - m), lambda g, out, m: np.where(m < 1, -g, 0)
+    "hinge", lambda m: np.maximum(0, 1 - m), lambda g, out, m: kept(out != 0, -g)
 )
+softplus.__doc__ = """`log(1 + exp(x))`, which never overflows.
+
+    >>> tg.softplus(np.array([-1000.0, 1000.0]))
+    array([   0., 1000.])
+    """
+relu.__doc__ = """`max(x, 0)`. The derivative at 0 is 0.
+
+    >>> tg.relu(np.array([-1.0, 2.0]))
+    array([0., 2.])
+    """
+hinge.__doc__ = """`max(0, 1 - m)` of a margin `m`. The derivative at 1 is 0.
+
+    >>> tg.hinge(np.array([-1.0, 2.0]))
+    array([2., 0.])
+    """
 
 # The log of p, which is sigmoid(z) for sign 1 and 1 - sigmoid(z) for sign -1, taken from z.
 log_of_sigmoid = Op.elementwise(
@@ -49,6 +53,8 @@ log_of_sigmoid = Op.elementwise(
     lambda g, out, p, z, sign: g * plain_sigmoid(-z) if sign > 0 else -g * plain_sigmoid(z),
 )
 log_of_sigmoid.written_as = plain_log
+log1p_of_sigmoid = Op.elementwise("log1p", log_of_sigmoid.function, *log_of_sigmoid.rules)
+log1p_of_sigmoid.written_as = log1p
 
 
 @implements("expit")
@@ -95,7 +101,31 @@ def log(x: Any) -> Any:
     """
     if not isinstance(x, Tensor) or x._logit is None:
         return plain_log(x)
-    z, value, sign = x._logit
-    result = log_of_sigmoid(x, as_recorded(z, value), sign=sign)
+    return _from_logit(log_of_sigmoid, x, *x._logit)
+
+
+@implements(np.negative)
+def _negative(x: Tensor) -> Tensor:
+    result = negative(x)
+    if x._logit:
+        result._negated = x._logit
+    return result
+
+
+@implements(np.log1p)
+def exact_log1p(x: Any) -> Any:
+    """`log(1 + x)`, accurate for small `x`, and for minus a sigmoid.
+
+    >>> tg.log1p(-tg.sigmoid(tg.Tensor(800.0)))
+    Tensor(-800.)
+    """
+    if not (logit := getattr(x, "_negated", None)):
+        return log1p(x)
+    z, value, sign = logit
+    return _from_logit(log1p_of_sigmoid, x, z, value, -sign)
+
+
+def _from_logit(op: Op, x: Tensor, z: Tensor, value: Any, sign: int) -> Tensor:
+    result = op(x, as_recorded(z, value), sign=sign)
     result._tags &= x._tags  # a gradient that stopped before x stays stopped
     return result

@@ -18,5 +18,11 @@ def ufunc(
     name = original.__name__
     scalar = scalar or f"np.{name}({', '.join(f'{{{i}}}' for i in range(original.nin))})"
     op = Op.elementwise(name, function or original, *rules, symbol=symbol, scalar=scalar)
-    op.__doc__ = f"`np.{name}`, recorded on Tensors: `tg.{name}(x{', y' * (original.nin - 1)})`."
+    op.ufunc = original
+    rest = ", 2.0" * (original.nin - 1)
+    op.__doc__ = f"""`np.{name}`, recorded on Tensors.
+
+    >>> print(tg.{name}(tg.Tensor(0.5){rest}).item() == np.{name}(0.5{rest}))
+    True
+    """
     return implements(original)(op)

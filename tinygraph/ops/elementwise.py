@@ -5,10 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from tinygraph.arrays import USUAL
 from tinygraph.dispatch import implements
 from tinygraph.graph import NUMBERS
 from tinygraph.op import Op
 from tinygraph.ops.declare import ufunc
+from tinygraph.ops.logic import kept
+from tinygraph.tensor import operand
 
 
 def _divide(x: Any, y: Any) -> Any:
@@ -33,8 +36,16 @@ def _power_by_exponent(g: Any, out: Any, x: Any, y: Any) -> Any:
     return g * out * np.log(x + (x == 0))
 
 
-def _to_the_winner(g: Any, wins: Any, ties: Any) -> Any:
-    return np.where(wins, g, np.where(ties, g / 2, 0))
+def _unless_it_loses(g: Any, loses: Any, ties: Any) -> Any:
+    share = kept(~loses, g)
+    if type(ties) in USUAL and not ties.any():
+        return share
+    return np.where(ties, g / 2, share)
+
+
+def flat(g: Any, out: Any, *inputs: Any, **params: Any) -> Any:
+    """The rule of a function that moves only in steps."""
+    return np.where(False, g, 0)
 
 
 add = ufunc(
@@ -76,21 +87,21 @@ negative = ufunc(
     np.negative, lambda g, out, x: -g, function=operator.neg, symbol="−", scalar="-{0}"
 )
 positive = ufunc(np.positive, lambda g, out, x: g, function=operator.pos, symbol="+", scalar="{0}")
-sign = ufunc(np.sign, scalar="where({0} > 0, 1, where({0} < 0, -1, {0}))")
+sign = ufunc(np.sign, flat, scalar="where({0} > 0, 1, where({0} < 0, -1, {0}))")
 absolute = ufunc(
     np.absolute, lambda g, out, x: g * np.sign(x), function=abs, symbol="abs", scalar="abs({0})"
 )
 maximum = ufunc(
     np.maximum,
-    lambda g, out, x, y: _to_the_winner(g, x > y, x == y),
-    lambda g, out, x, y: _to_the_winner(g, x < y, x == y),
+    lambda g, out, x, y: _unless_it_loses(g, x < y, x == y),
+    lambda g, out, x, y: _unless_it_loses(g, x > y, x == y),
     symbol="max",
     scalar="where(({0} > {1}) | ({0} != {0}), {0}, {1})",
 )
 minimum = ufunc(
     np.minimum,
-    lambda g, out, x, y: _to_the_winner(g, x < y, x == y),
-    lambda g, out, x, y: _to_the_winner(g, x > y, x == y),
+    lambda g, out, x, y: _unless_it_loses(g, x > y, x == y),
+    lambda g, out, x, y: _unless_it_loses(g, x < y, x == y),
     symbol="min",
     scalar="where(({0} < {1}) | ({0} != {0}), {0}, {1})",
 )
@@ -103,7 +114,6 @@ log1p = ufunc(np.log1p, lambda g, out, x: g / (1 + x), scalar="log1p({0})")
 tanh = ufunc(np.tanh, lambda g, out, x: g * (1 - out * out), scalar="tanh({0})")
 sin = ufunc(np.sin, lambda g, out, x: g * np.cos(x))
 cos = ufunc(np.cos, lambda g, out, x: -g * np.sin(x))
-floor = ufunc(np.floor)
 
 detach = implements("detach")(Op.elementwise("detach", lambda x: x, scalar="{0}"))
 to_float = Op.elementwise(
@@ -122,4 +132,15 @@ def astype(x: Any, dtype: Any, copy: bool = True) -> Any:
     dtype = np.dtype(dtype)
     if dtype.kind not in "fiub":
         raise TypeError(f"tinygraph works on real numbers, not {dtype}")
+    x = operand(x)
+    if x.dtype == dtype and not copy:
+        return x
     return (to_float if dtype.kind == "f" else to_discrete)(x, dtype=dtype)
+
+
+def as_float(x: Any) -> Any:
+    return x if type(x) is float or operand(x).dtype.kind == "f" else astype(x, float)
+
+
+detach.takes_sparse = True
+implements(np.copy)(lambda x, order=None: astype(x, x.dtype))

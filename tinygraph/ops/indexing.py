@@ -5,11 +5,15 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from tinygraph.backward import Piece
 from tinygraph.dispatch import implements
 from tinygraph.escapes import refuse_if_traced
+from tinygraph.graph import NUMBERS
+from tinygraph.mode import TRACED
 from tinygraph.op import Op
+from tinygraph.ops.shape import moved, reshape
 from tinygraph.tensor import Tensor, operand
 
 # A key is a tuple of ints, slices, None, `...` and ARRAY, which stands for the next input.
@@ -72,17 +76,93 @@ def split_key(index: Any) -> tuple[Key, list[Any]]:
         elif isinstance(part, np.integer):
             key.append(int(part))
         else:
-            array = operand(part)
+            array = operand(list(part) if isinstance(part, range) else part)
             if isinstance(array, Tensor) and array.dtype == bool:
                 refuse_if_traced(array._tags, "a boolean index, whose result has no fixed shape")
             key.append(ARRAY)
-            arrays.append(array.astype(int) if isinstance(part, list) and not part else array)
+            arrays.append(
+                array.astype(int) if type(part) in (list, tuple, range) and not part else array
+            )
     return tuple(key), arrays
 
 
 @implements("getitem")
 def getitem(x: Any, index: Any) -> Any:
     if type(index) is int:
-        return index_op(x, key=(index,))
+        return moved(index_op, x, key=(index,))
     key, arrays = split_key(index)
-    return index_op(x, *arrays, key=key)
+    return moved(index_op, x, *arrays, key=key)
+
+
+def along(x: Any, axis: int, start: int | None, stop: int | None) -> Any:
+    """A slice of one axis."""
+    return index_op(x, key=(*[slice(None)] * axis, slice(start, stop)))
+
+
+@implements(np.take)
+def take(x: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Any:
+    x = reshape(x, -1) if axis is None else x
+    axis = normalize_axis_index(axis or 0, x.ndim)
+    indices = operand(indices)
+    if indices.dtype == bool or not indices.size:
+        indices = indices.astype(int)
+    if mode not in ("raise", "wrap", "clip"):
+        raise ValueError(f"mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
+    if mode != "raise":
+        size = x.shape[axis]
+        indices = indices % size if mode == "wrap" else np.clip(indices, 0, size - 1)
+    return getitem(x, (*[slice(None)] * axis, indices))
+
+
+@implements(np.take_along_axis)
+def take_along_axis(x: Any, indices: Any, axis: int | None = -1) -> Any:
+    x = reshape(x, -1) if axis is None else x
+    if np.ndim(indices) != x.ndim:
+        raise ValueError(f"indices of shape {np.shape(indices)} need the axes of shape {x.shape}")
+    axis = normalize_axis_index(axis or 0, x.ndim)
+    key = list(np.indices((*x.shape[:axis], 1, *x.shape[axis + 1 :]), sparse=True))
+    key[axis] = indices
+    return getitem(x, tuple(key))
+
+
+def _set(x: Any, value: Any, *arrays: Any, key: Key) -> Any:
+    result = np.array(x)
+    result[_filled(key, iter(arrays))] = value
+    return result
+
+
+def _set_by_value(g: Any, out: Any, x: Any, value: Any, *arrays: Any, key: Key) -> Any:
+    share = index_op(g, *arrays, key=key)
+    if arrays:  # where an index repeats, only the last write counts
+        writes = np.arange(share.size).reshape(share.shape)
+        last = set_op(np.zeros(x.shape, int), writes, *arrays, key=key)
+        share = np.where(index_op(last, *arrays, key=key) == writes, share, 0)
+    return reshape(share, (1,) * (value.ndim - share.ndim) + share.shape)
+
+
+set_op = Op(
+    "set_at",
+    _set,
+    lambda g, out, x, value, *arrays, key: set_op(g, 0, *arrays, key=key),
+    _set_by_value,
+    symbol="[ ]=",
+)
+
+
+def set_at(x: Any, index: Any, value: Any) -> Any:
+    """A copy of `x` after `x[index] = value`. Integers given a float value become floats.
+
+    >>> tg.set_at(np.zeros(3), 1, tg.Tensor(5.0))
+    Tensor([0., 5., 0.])
+    """
+    x, value = operand(x), value if type(value) in NUMBERS else operand(value)
+    if x.dtype.kind != "f" and operand(value).dtype.kind == "f":
+        x = x.astype(operand(value).dtype)
+    is_traced_mask = isinstance(index, Tensor) and index._tags & TRACED and index.dtype == bool
+    if is_traced_mask and np.ndim(value) <= x.ndim - index.ndim:  # one value for all it picks
+        if index.shape != x.shape[: index.ndim]:
+            raise IndexError(f"a mask of shape {index.shape} does not fit shape {x.shape}")
+        value = np.broadcast_to(operand(value).astype(x.dtype), x.shape[index.ndim :])
+        return np.where(reshape(index, index.shape + (1,) * value.ndim), value, x)
+    key, arrays = split_key(index)
+    return set_op(x, value, *arrays, key=key)

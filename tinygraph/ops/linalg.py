@@ -29,6 +29,11 @@ def _matmul_by_right(g: Any, out: Any, a: Any, b: Any) -> Any:
     return swap_last(a) @ g
 
 
-matmul = implements(np.matmul)(
-    Op("matmul", operator.matmul, _matmul_by_left, _matmul_by_right, symbol="@")
-)
+matmul = Op("matmul", operator.matmul, _matmul_by_left, _matmul_by_right, symbol="@")
+matmul.takes_sparse = True
+matmul.__doc__ = """`a @ b`. Either may be a constant SciPy sparse matrix or a DataFrame.
+
+    >>> tg.matmul(np.eye(2), tg.Tensor([1.0, 2.0]))
+    Tensor([1., 2.])
+    """
+implements(np.matmul, np.linalg.matmul)(matmul)

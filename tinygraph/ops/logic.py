@@ -1,9 +1,11 @@
 """Comparisons and masks, which have no gradient, and choosing by a mask."""
 
 import operator
+from typing import Any
 
 import numpy as np
 
+from tinygraph.arrays import USUAL
 from tinygraph.dispatch import implements
 from tinygraph.op import Op
 from tinygraph.ops.declare import ufunc
@@ -20,14 +22,51 @@ bitwise_xor = ufunc(np.bitwise_xor, function=operator.xor, symbol="xor", scalar=
 invert = ufunc(np.invert, symbol="~")
 isnan = ufunc(np.isnan, scalar="{0} != {0}")
 isfinite = ufunc(np.isfinite)
+for _test in (np.isinf, np.signbit, np.logical_not, np.logical_and, np.logical_or, np.logical_xor):
+    ufunc(_test)
 
-where = implements(np.where)(
-    Op.elementwise(
-        "where",
-        np.where,
-        None,
-        lambda g, out, condition, x, y: np.where(condition, g, 0),
-        lambda g, out, condition, x, y: np.where(condition, 0, g),
-        scalar="where({0}, {1}, {2})",
-    )
+
+def kept(mask: Any, g: Any) -> Any:
+    """`np.where(mask, g, 0)`, sooner for the plain values of a first-order pass."""
+    if type(mask) is np.bool_ and isinstance(g, np.generic):
+        return g if mask else type(g)(0)
+    if type(mask) is type(g) is np.ndarray and g.size > 2000 and g.itemsize <= 8:
+        # Multiplying the bits has no branch to mispredict, and clears infinities too.
+        return (g.view(f"i{g.itemsize}") * mask.astype(bool, copy=False)).view(g.dtype)
+    return np.where(mask, g, 0)
+
+
+where = Op.elementwise(
+    "where",
+    np.where,
+    None,
+    lambda g, out, condition, x, y: kept(condition, g),
+    lambda g, out, condition, x, y: (
+        kept(np.logical_not(condition), g) if type(g) in USUAL else np.where(condition, 0, g)
+    ),
+    scalar="where({0}, {1}, {2})",
 )
+where.__doc__ = """`x` where `condition` holds, else `y`. The other branch sends no gradient.
+
+    >>> tg.grad(lambda x: tg.where(x > 0, np.sqrt(x), 0))(0.0)
+    array(0.)
+    """
+
+
+@implements(np.isclose)
+def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    with np.errstate(invalid="ignore"):
+        close = (abs(np.subtract(a, b, dtype=float)) <= atol + rtol * np.abs(b)) & np.isfinite(b)
+    return close | np.equal(a, b) | (np.isnan(a) & np.isnan(b) & equal_nan)
+
+
+@implements(np.select)
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
+        default = where(condition, choice, default)
+    return default
+
+
+implements(np.where)(lambda mask, *both: where(mask, *both) if both else np.nonzero(mask))
+implements(np.isposinf)(lambda x: x == np.inf)
+implements(np.isneginf)(lambda x: x == -np.inf)

@@ -8,16 +8,22 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from tinygraph.dispatch import implements
 from tinygraph.op import Op
-from tinygraph.ops.shape import broadcast_op
+from tinygraph.ops.elementwise import as_float, astype
+from tinygraph.ops.shape import broadcast_op, reshape, transpose
 from tinygraph.tensor import operand
 
 Axes = tuple[int, ...]
 
 
-def reduce(op: Op, x: Any, axis: Any, keepdims: bool) -> Any:
+def reduce(
+    op: Op, x: Any, axis: Any, keepdims: bool, dtype: Any = None, where: Any = True, fill: Any = 0
+) -> Any:
     """Apply a reduction, whose `axis` is always a tuple of non-negative ints."""
-    x = operand(x)
-    return op(x, axis=as_axes(axis, x.ndim), keepdims=bool(keepdims))
+    x = operand(x) if dtype is None else astype(x, dtype)
+    if where is not True:
+        x = np.where(np.broadcast_to(operand(where), x.shape), x, fill)
+    result = op(x, axis=as_axes(axis, x.ndim), keepdims=bool(keepdims))
+    return result if dtype is None else astype(result, dtype, copy=False)
 
 
 def as_axes(axis: Any, ndim: int) -> Axes:
@@ -37,14 +43,19 @@ def count(x: Any, axis: Axes) -> int:
     return math.prod([x.shape[i] for i in axis])
 
 
+def axes_last(x: Any, axis: Axes) -> tuple[Any, list[int]]:
+    """`x` with these axes merged into its last one, and the order that its axes were put in."""
+    others = [i for i in range(x.ndim) if i not in axis]
+    order = others + list(axis)
+    return reshape(transpose(x, order), [*[x.shape[i] for i in others], count(x, axis)]), order
+
+
 def _spread(g: Any, out: Any, x: Any, axis: Axes, keepdims: bool) -> Any:
     return broadcast_op(with_axes(g, x, axis), shape=x.shape)
 
 
-def _mean(x: Any, axis: Axes, keepdims: bool) -> Any:
-    if np.result_type(x).kind != "f":
-        x = x.astype(float)
-    return np.add.reduce(x, axis, keepdims=keepdims) / count(x, axis)
+def _mean(x: Any, axis: Axes, keepdims: Any) -> Any:
+    return np.add.reduce(as_float(x), axis, keepdims=keepdims) / count(x, axis)
 
 
 def _share_among_ties(g: Any, out: Any, x: Any, axis: Axes, keepdims: bool) -> Any:
@@ -64,45 +75,85 @@ min_op = Op("min", np.minimum.reduce, _share_among_ties)
 
 
 @implements(np.sum)
-def sum(x: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def sum(
+    x: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Any:
     """Add up the entries along `axis`, by default all of them.
 
     >>> tg.sum(tg.Tensor([1.0, 2.0]))
     Tensor(3.)
     """
-    return reduce(sum_op, x, axis, keepdims)
+    total = reduce(sum_op, x, axis, keepdims, dtype, where)
+    return total if initial is None else total + initial
 
 
 @implements(np.mean)
-def mean(x: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def mean(
+    x: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
+) -> Any:
     """The average along `axis`.
 
     >>> tg.mean(tg.Tensor([1.0, 2.0]))
     Tensor(1.5)
     """
-    return reduce(mean_op, x, axis, keepdims)
+    if where is True:
+        return reduce(mean_op, x, axis, keepdims, dtype)
+    x = as_float(operand(x) if dtype is None else astype(x, dtype))
+    return sum(x, axis, keepdims=keepdims, where=where) / counted(x, axis, keepdims, where)
+
+
+def counted(x: Any, axis: Any, keepdims: bool, where: Any) -> Any:
+    """How many entries a masked reduction takes in."""
+    return sum(np.broadcast_to(operand(where), x.shape), axis, keepdims=keepdims).astype(x.dtype)
+
+
+def _extreme(op: Op, pick: Any, x: Any, axis: Any, keepdims: bool, initial: Any, where: Any) -> Any:
+    if initial is None:
+        if where is not True:
+            raise ValueError(f"{op.name} with a `where` mask needs an `initial` value")
+        return reduce(op, x, axis, keepdims)
+    x = operand(x)
+    initial = astype(initial, x.dtype)
+    if not x.size:
+        return sum(x, axis, x.dtype, keepdims=keepdims) + initial
+    return pick(reduce(op, x, axis, keepdims, None, where, initial), initial)
 
 
 @implements(np.max, np.amax)
-def max(x: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def max(
+    x: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> Any:
     """The largest entry along `axis`. Ties share the gradient evenly.
 
     >>> tg.grad(tg.max)(np.array([5.0, 5.0, 1.0]))
     array([0.5, 0.5, 0. ])
     """
-    return reduce(max_op, x, axis, keepdims)
+    return _extreme(max_op, np.maximum, x, axis, keepdims, initial, where)
 
 
 @implements(np.min, np.amin)
-def min(x: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def min(
+    x: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> Any:
     """The smallest entry along `axis`. Ties share the gradient evenly.
 
     >>> tg.min(tg.Tensor([2.0, 1.0]))
     Tensor(1.)
     """
-    return reduce(min_op, x, axis, keepdims)
+    return _extreme(min_op, np.minimum, x, axis, keepdims, initial, where)
 
 
+implements(np.count_nonzero)(lambda x, axis=None, **options: sum(x != 0, axis, **options))
+implements(np.any)(lambda x, axis=None, **options: sum(x != 0, axis, **options) > 0)
+implements(np.all)(lambda x, axis=None, **options: sum(x == 0, axis, **options) == 0)
 implements("add.reduce")(lambda x, axis=0, **options: sum(x, axis, **options))
 implements("maximum.reduce")(lambda x, axis=0, **options: max(x, axis, **options))
 implements("minimum.reduce")(lambda x, axis=0, **options: min(x, axis, **options))
+implements("logical_or.reduce")(lambda x, axis=0, **options: np.any(x, axis, **options))
+implements("logical_and.reduce")(lambda x, axis=0, **options: np.all(x, axis, **options))

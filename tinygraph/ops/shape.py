@@ -1,5 +1,6 @@
 """Ops that rearrange entries."""
 
+import operator
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
@@ -8,8 +9,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tinygraph.dispatch import implements
-from tinygraph.op import Op
-from tinygraph.tensor import operand
+from tinygraph.op import Op, as_recorded
+from tinygraph.tensor import Tensor, operand
 
 
 def _stretch(x: Any, shape: tuple[int, ...]) -> Any:
@@ -44,18 +45,36 @@ concatenate_op = Op(
 )
 
 
+transpose_op.takes_sparse = True
+
+
+def moved(op: Op, x: Any, *arrays: Any, **params: Any) -> Any:
+    """Apply an op that only moves entries. A sigmoid's stay known as such, for an exact log."""
+    result = op(x, *arrays, **params)
+    if isinstance(x, Tensor) and x._logit:
+        z, value, sign = x._logit
+        z = op(as_recorded(z, value), *arrays, **params)
+        result._logit = (z, z._value, sign)
+    return result
+
+
 def _as_shape(shape: Any) -> tuple[int, ...]:
-    return tuple(map(int, shape)) if np.iterable(shape) else (int(shape),)
+    several = type(shape) is not int and np.iterable(shape)
+    return tuple(map(operator.index, shape if several else [shape]))
 
 
 @implements(np.reshape)
-def reshape(x: Any, shape: Any) -> Any:
+def reshape(x: Any, shape: Any, order: str = "C") -> Any:
     """The same entries in another shape.
 
     >>> tg.reshape(tg.Tensor([1.0, 2.0]), (2, 1)).shape
     (2, 1)
     """
-    return reshape_op(x, shape=_as_shape(shape))
+    if order == "F":
+        return transpose(reshape(transpose(x), _as_shape(shape)[::-1]))
+    if order != "C":
+        raise ValueError(f"a Tensor has no memory layout, so order is 'C' or 'F', not {order!r}")
+    return moved(reshape_op, x, shape=_as_shape(shape))
 
 
 @implements(np.transpose)
@@ -67,7 +86,7 @@ def transpose(x: Any, axes: Sequence[int] | None = None) -> Any:
     """
     x = operand(x)
     order = tuple(range(x.ndim))[::-1] if axes is None else normalize_axis_tuple(axes, x.ndim)
-    return transpose_op(x, axes=order) if x.ndim else x
+    return moved(transpose_op, x, axes=order) if x.ndim else x
 
 
 @implements(np.broadcast_to)
@@ -81,7 +100,7 @@ def broadcast_to(x: Any, shape: Any) -> Any:
 
 
 @implements(np.concatenate)
-def concatenate(arrays: Sequence[Any], axis: int | None = 0) -> Any:
+def concatenate(arrays: Sequence[Any], axis: int | None = 0, *, dtype: Any = None) -> Any:
     """Join along an axis that they have.
 
     >>> tg.concatenate([tg.Tensor([1.0]), [2.0]])
@@ -90,21 +109,25 @@ def concatenate(arrays: Sequence[Any], axis: int | None = 0) -> Any:
     parts = [operand(x) if axis is not None else reshape(x, -1) for x in arrays]
     if not parts:
         raise ValueError("need at least one array to concatenate")
+    if dtype is not None:
+        parts = [x.astype(dtype) for x in parts]
     return concatenate_op(*parts, axis=normalize_axis_index(axis or 0, parts[0].ndim))
 
 
 @implements(np.stack)
-def stack(arrays: Sequence[Any], axis: int = 0) -> Any:
+def stack(arrays: Sequence[Any], axis: int = 0, *, dtype: Any = None) -> Any:
     """Join along a new axis.
 
     >>> tg.stack([tg.Tensor(1.0), 2.0])
     Tensor([1., 2.])
     """
     parts = [operand(x) for x in arrays]
-    axis = normalize_axis_index(axis, parts[0].ndim + 1) if parts else 0
-    return concatenate([x.reshape((*x.shape[:axis], 1, *x.shape[axis:])) for x in parts], axis)
+    shapes = {x.shape for x in parts}
+    if len(shapes) != 1:
+        raise ValueError(f"stack needs arrays of one shape, and was given shapes {sorted(shapes)}")
+    axis = normalize_axis_index(axis, parts[0].ndim + 1)
+    shape = (*parts[0].shape[:axis], 1, *parts[0].shape[axis:])
+    return concatenate([reshape_op(x, shape=shape) for x in parts], axis, dtype=dtype)
 
 
-implements(np.shape)(lambda x: x.shape)
-implements(np.ndim)(lambda x: x.ndim)
-implements(np.result_type)(lambda *xs: np.result_type(*[getattr(x, "_value", x) for x in xs]))
+implements(np.ravel)(lambda x, order="C": reshape(x, -1, order))

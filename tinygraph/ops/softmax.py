@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 
 from tinygraph.backward import without_zero_times_infinity
+from tinygraph.dispatch import implements
 from tinygraph.op import Op
+from tinygraph.ops.elementwise import as_float
 from tinygraph.ops.reductions import Axes, as_axes, with_axes
 from tinygraph.tensor import operand
 
@@ -28,7 +30,7 @@ def _log_softmax(x: Any, axis: Axes) -> Any:
     return shifted - np.log(_total(np.exp(shifted), axis))
 
 
-def _logsumexp(x: Any, axis: Axes, keepdims: bool) -> Any:
+def _logsumexp(x: Any, axis: Axes, keepdims: Any) -> Any:
     peak = np.maximum.reduce(x, axis, keepdims=keepdims) if x.size else _total(x, axis).sum()
     peak = np.where(np.isfinite(peak), peak, 0)
     with np.errstate(divide="ignore"):  # the log of no weight at all is -inf
@@ -49,8 +51,8 @@ logsumexp_op = Op("logsumexp", _logsumexp, _logsumexp_rule)
 
 
 def _apply(op: Op, x: Any, axis: Any, **params: Any) -> Any:
-    x = operand(x)
-    return op(x if x.dtype.kind == "f" else x.astype(float), axis=as_axes(axis, x.ndim), **params)
+    x = as_float(operand(x))
+    return op(x, axis=as_axes(axis, x.ndim), **params)
 
 
 def softmax(x: Any, axis: Any = -1) -> Any:
@@ -78,3 +80,6 @@ def logsumexp(x: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     array([0., 1.])
     """
     return _apply(logsumexp_op, x, axis, keepdims=bool(keepdims))
+
+
+implements("logaddexp.reduce")(lambda x, axis=0, **options: logsumexp(x, axis, **options))

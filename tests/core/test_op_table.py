@@ -1,0 +1,111 @@
+"""Everything that records, against NumPy's values and differences of NumPy's values."""
+
+import gc
+from functools import partial
+
+import numpy as np
+import pytest
+from op_samples import BINARY, EXPRESSIONS, UNARY, sample, values
+
+import tinygraph as tg
+from tinygraph.dispatch import IMPLEMENTATIONS
+
+
+def elementwise(function, shapes, interval):
+    name = f"{function.__name__}{shapes}"
+    return pytest.param(lambda *xs: [function(*xs)], values(shapes, name, *interval), id=name)
+
+
+PAIRS = [[(2, 1), (3,)], [(), (2,)], [(), ()], [(0, 2), (2,)]]
+CASES = [
+    *[elementwise(f, [shape], span) for f, span in UNARY.items() for shape in [(2, 2), (), (0,)]],
+    *[elementwise(f, shapes, span) for f, span in BINARY.items() for shapes in PAIRS],
+    *[pytest.param(*sample(expression), id=expression) for expression in EXPRESSIONS],
+]
+every_case = pytest.mark.parametrize(("f", "args"), CASES)
+
+
+def scalar(f, *args):
+    """A sum that weighs each entry of each output differently, and bends."""
+    total = 0.0
+    for y in f(*args):
+        weights = np.cos(1.0 + np.arange(np.size(y))).reshape(np.shape(y))
+        total = total + np.sum(weights * np.sin(0.1 * y + 1))
+    return total
+
+
+def gradient(f, args):
+    return tg.grad(partial(scalar, f), range(len(args)))(*args)
+
+
+def slope(f, args, directions, h=1e-6):
+    ahead, behind = (
+        f([np.asarray(x + t * d) for x, d in zip(args, directions, strict=True)]) for t in (h, -h)
+    )
+    return (ahead - behind) / (2 * h)
+
+
+@every_case
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_value_shape_and_dtype_are_numpys(f, args, dtype):
+    args = [x.astype(dtype) for x in args]
+    results = f(*[tg.Tensor(x, requires_grad=True) for x in args])
+    tolerance = 100 * np.finfo(dtype).eps
+    for got, expected in zip(results, f(*args), strict=True):
+        got = got.data if isinstance(got, tg.Tensor) else got
+        np.testing.assert_allclose(got, expected, tolerance, tolerance, strict=True)
+
+
+@every_case
+def test_first_derivative(f, args):
+    gradients = gradient(f, args)
+    for i, direction in enumerate(values([x.shape for x in args], "direction")):
+        directions = [direction if j == i else 0 for j in range(len(args))]
+        expected = slope(lambda xs: scalar(f, *xs), args, directions)
+        assert gradients[i].shape == args[i].shape
+        assert np.sum(gradients[i] * direction) == pytest.approx(expected, rel=1e-6, abs=1e-7)
+
+
+@every_case
+def test_second_derivative(f, args):
+    directions = values([x.shape for x in args], "direction")
+    got = tg.hvp(lambda xs: scalar(f, *xs), args, directions)
+    expected = slope(lambda xs: np.concatenate(gradient(f, xs), None), args, directions)
+    np.testing.assert_allclose(np.concatenate(got, None), expected, rtol=1e-6, atol=1e-7)
+
+
+@every_case
+def test_float32_gradient(f, args):
+    singles = gradient(f, [x.astype(np.float32) for x in args])
+    for single, double in zip(singles, gradient(f, args), strict=True):
+        assert single.dtype == np.float32
+        np.testing.assert_allclose(single, double, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("f", BINARY, ids=lambda f: f.__name__)
+@pytest.mark.parametrize("constant", [0.75, 2, np.float32(0.75), np.array([0.75, 1.25])], ids=repr)
+def test_a_constant_on_either_side(f, constant):
+    x = np.array([0.9, 1.7])
+    for g in (lambda x: f(x, constant), lambda x: f(constant, x)):
+        np.testing.assert_allclose(g(tg.Tensor(x)).data, g(x), rtol=1e-6)
+        if f.__name__ != "betaln" or not isinstance(constant, np.float32):
+            assert tg.gradcheck(g, x)
+
+
+def test_every_function_and_op_has_a_sample(monkeypatch):
+    used = set()
+
+    def noting(key, function):
+        return lambda *args, **options: (used.add(key), function(*args, **options))[1]
+
+    ops = [x for x in gc.get_objects() if type(x) is tg.Op and x.rules]
+    ops = [op for op in ops if any("tinygraph.ops" in r.__module__ for r in op.rules if r)]
+    for op in ops:
+        monkeypatch.setattr(op, "function", noting(op, op.function))
+    for key, function in IMPLEMENTATIONS.items():
+        monkeypatch.setitem(IMPLEMENTATIONS, key, noting(key, function))
+    for case in CASES:
+        f, args = case.values
+        tg.hvp(lambda xs, f=f: scalar(f, *xs), args, args)
+    methods = {"backward", "detach"}
+    assert {*ops, *IMPLEMENTATIONS} - used - methods == set()

@@ -1,0 +1,92 @@
+"""NumPy's other products, each a matmul or a multiplication of rearranged operands."""
+
+import math
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from tinygraph.dispatch import implements
+from tinygraph.ops.elementwise import multiply
+from tinygraph.ops.linalg import matmul
+from tinygraph.ops.shape import reshape, transpose
+from tinygraph.tensor import operand
+
+
+@implements(np.dot)
+def dot(a: Any, b: Any) -> Any:
+    a, b = operand(a), operand(b)
+    if not (a.ndim and b.ndim):
+        return multiply(a, b)
+    return matmul(a, b) if b.ndim <= 2 else tensordot(a, b, (-1, -2))
+
+
+@implements(np.tensordot)
+def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
+    a, b = operand(a), operand(b)
+    left, right = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
+    left, right = normalize_axis_tuple(left, a.ndim), normalize_axis_tuple(right, b.ndim)
+    shared = [a.shape[i] for i in left]
+    if shared != [b.shape[i] for i in right]:
+        raise ValueError(f"tensordot: shapes {a.shape} and {b.shape} differ along axes {axes}")
+    a = transpose(a, [i for i in range(a.ndim) if i not in left] + list(left))
+    b = transpose(b, list(right) + [i for i in range(b.ndim) if i not in right])
+    rows, columns, inner = a.shape[: a.ndim - len(left)], b.shape[len(right) :], math.prod(shared)
+    a, b = reshape(a, (math.prod(rows), inner)), reshape(b, (inner, math.prod(columns)))
+    return reshape(matmul(a, b), rows + columns)
+
+
+@implements(np.inner)
+def inner(a: Any, b: Any) -> Any:
+    a, b = operand(a), operand(b)
+    return tensordot(a, b, (-1, -1)) if a.ndim and b.ndim else multiply(a, b)
+
+
+@implements(np.kron)
+def kron(a: Any, b: Any) -> Any:
+    a, b = operand(a), operand(b)
+    ndim = max(a.ndim, b.ndim)
+    pairs = list(
+        zip((1,) * (ndim - a.ndim) + a.shape, (1,) * (ndim - b.ndim) + b.shape, strict=True)
+    )
+    a = reshape(a, [size for m, _ in pairs for size in (m, 1)])
+    b = reshape(b, [size for _, n in pairs for size in (1, n)])
+    return reshape(a * b, [m * n for m, n in pairs])
+
+
+@implements(np.cross)
+def cross(a: Any, b: Any, *, axis: int = -1) -> Any:
+    a, b = np.moveaxis(operand(a), axis, -1), np.moveaxis(operand(b), axis, -1)
+    if a.shape[-1] != 3 or b.shape[-1] != 3:
+        raise ValueError(f"cross needs vectors of length 3, not shapes {a.shape} and {b.shape}")
+    after, before = [1, 2, 0], [2, 0, 1]
+    return np.moveaxis(a[..., after] * b[..., before] - a[..., before] * b[..., after], -1, axis)
+
+
+@implements(np.vecdot, np.linalg.vecdot)
+def vecdot(a: Any, b: Any, axis: int = -1) -> Any:
+    a, b = np.moveaxis(operand(a), axis, -1), np.moveaxis(operand(b), axis, -1)
+    return matmul(a[..., None, :], b[..., None])[..., 0, 0]
+
+
+@implements(np.linalg.matrix_power)
+def matrix_power(a: Any, n: int) -> Any:
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        raise np.linalg.LinAlgError(f"matrix_power needs square matrices, not shape {a.shape}")
+    if n < 0:
+        return matrix_power(np.linalg.inv(a), -n)
+    if n < 2:
+        return a if n else np.where(True, np.eye(a.shape[-1], dtype=a.dtype), a)
+    even = matrix_power(a @ a, n // 2)
+    return even @ a if n % 2 else even
+
+
+@implements(np.trace)
+def trace(x: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Any:
+    return np.sum(np.diagonal(x, offset, axis1, axis2), -1, dtype)
+
+
+implements(np.outer)(lambda a, b: multiply(reshape(a, (-1, 1)), reshape(b, -1)))
+implements(np.vdot)(lambda a, b: matmul(reshape(a, -1), reshape(b, -1)))
+implements(np.linalg.multi_dot)(lambda arrays: reduce(matmul, arrays))
