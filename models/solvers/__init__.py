@@ -1,1 +1,168 @@
-"""Solvers."""
+"""From a cost to its optimum: choose a solver, run it, and judge where it ended."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import tinygraph as tg
+from tinygraph.models.rows import Block, Rows
+from tinygraph.models.solvers import (
+    coordinates,
+    curvature,
+    descent,
+    kinks,
+    least_squares,
+    newton,
+    quasi_newton,
+)
+from tinygraph.models.solvers.cost import Cost, curvatures, scores
+from tinygraph.models.solvers.linear_systems import fits_square
+from tinygraph.models.solvers.progress import Progress, Stop
+
+NAMES = ("auto", "newton", *quasi_newton.METHODS, *descent.RULES)
+TOL = 1e-9
+SMOOTH = (tg.losses.logistic, tg.losses.cross_entropy, tg.losses.squared_hinge)
+
+
+class Settings(NamedTuple):
+    name: str = "auto"
+    tol: float = TOL
+    learning_rate: float = 0.01
+    batch_size: int | None = None
+    random: Any = None
+
+
+def summed_squared_error(z: Any, y: Any) -> Any:
+    """The row loss of least squares with several targets."""
+    return tg.losses.squared_error(z, y).sum(axis=1)
+
+
+def solve(cost: Cost, settings: Settings, progress: Progress, may_separate: bool) -> str | None:
+    """Minimise the cost, leaving the result in `progress`. If the fit ended short, say why."""
+    name, tol = settings.name, settings.tol
+    short = "its steps no longer lower the cost"
+    if may_separate:  # the cost may then fall for ever
+        progress.target = max(progress.target, 1e-10)
+    try:
+        if name in descent.RULES:
+            descent.minimise(cost, progress, tol, name, *settings[2:])
+        else:
+            cost = _well_posed(cost, progress, name in ("auto", "newton"))
+            if name in quasi_newton.METHODS:
+                quasi_newton.minimise(cost, _start(cost), progress, tol, name)
+            elif _second_order(cost, progress, tol, name == "newton"):
+                return SEPARATION if may_separate and _runs_away(cost, progress.latest) else None
+    except Stop as stop:
+        if may_separate and progress.curve[-1] <= 1e-10:
+            return SEPARATION
+        if stop.short is None:
+            return None
+        short = stop.short
+    if name in ("auto", "newton"):
+        return f"The fit ended short of the optimum: {short}."
+    return _shortfall(cost, settings, progress, may_separate, short)
+
+
+SEPARATION = (
+    "The classes are separable, wholly or in part. Under separation the unpenalised cost has no "
+    "minimum, and the size of the coefficients is arbitrary: use a finite C."
+)
+
+
+def _shortfall(
+    cost: Cost, settings: Settings, progress: Progress, may_separate: bool, short: str
+) -> str | None:
+    """A method that has stopped cannot tell how far off it is. The default solver can."""
+    first, last = progress.curve[0], progress.curve[-1]
+    best = Progress(1000)
+    cost = Cost(**{**_fields(cost), "rows": cost.rows.moved(origin=None)})
+    if solve(cost, Settings(), best, may_separate) == SEPARATION and last < first:
+        return SEPARATION
+    least = best.curve[-1]
+    scale = max(abs(least), 1e-6 * abs(first - least))
+    if last - least <= max(1e-6, 10 * settings.tol) * scale:
+        return None
+    if settings.name in descent.RULES and last - first > 1e-3 * abs(first):
+        raise descent.diverged(settings.learning_rate)
+    return (
+        f"solver={settings.name!r} ended short of the optimum, at a cost of {last:.7g} against "
+        f"{least:.7g}: {short}. Scale the features, take more steps, or use solver='auto'."
+    )
+
+
+def _fields(cost: Cost) -> dict[str, Any]:
+    return {name: getattr(cost, name) for name in cost.__dataclass_fields__}
+
+
+def _is_least_squares(cost: Cost) -> bool:
+    return cost.loss in (tg.losses.squared_error, summed_squared_error)
+
+
+def _well_posed(cost: Cost, progress: Progress, is_second_order: bool) -> Cost:
+    def apply(change: Callable[[Cost], coordinates.Change]) -> Cost:
+        changed, undo = change(cost)
+        progress.restore.append(undo)
+        return changed
+
+    n, d = cost.rows.shape
+    is_wide = n < d and isinstance(cost.rows, Rows)
+    if is_second_order and is_wide and (n <= 1024 or 8 * n * n <= cost.rows.entries):
+        return apply(coordinates.within_row_space)
+    if cost.has_intercept:
+        cost = apply(coordinates.centred)
+    needs_check = d <= 128 or not cost.is_penalised
+    if is_second_order and needs_check and fits_square(cost, d) and not _is_least_squares(cost):
+        cost = apply(coordinates.independent)
+    return cost
+
+
+def _second_order(cost: Cost, progress: Progress, tol: float, always_exact: bool) -> bool:
+    if _is_least_squares(cost):
+        return least_squares.minimise(cost, progress, tol)
+    theta, is_smooth = _start(cost), cost.loss in SMOOTH
+    if is_smooth or _bends(cost, theta):
+        hessian = None
+        if not always_exact:
+            theta, hessian = newton.warm_start(cost, theta)
+        patience = np.inf if is_smooth else 100
+        is_done = newton.minimise(cost, theta, progress, tol, hessian, always_exact, patience)
+        if is_done or is_smooth:
+            return is_done
+        theta = progress.latest
+    return kinks.minimise(cost, theta, progress, tol)
+
+
+def _probe_rows(cost: Cost) -> Rows:
+    return cost.rows.sample(256 / cost.rows.shape[0])
+
+
+def _start(cost: Cost) -> np.ndarray:
+    """Zeros; but a user's loss may be far lower, or only finite, at some other intercept."""
+    theta = cost.zeros()
+    if cost.has_intercept and cost.loss not in SMOOTH and not cost.outputs:
+        rows = _probe_rows(cost)
+        mean = rows.y.mean()
+        options = np.nan_to_num(
+            [0, mean, np.median(rows.y), np.log(abs(mean)), 1, 1 / mean], True, 0, 0, 0
+        )
+        means = [np.mean(cost.loss(np.full(len(rows.y), b), rows.y)) for b in options]
+        theta[-1] = options[np.argmin(np.where(np.isfinite(means), means, np.inf))]
+    return theta
+
+
+def _bends(cost: Cost, theta: np.ndarray) -> bool:
+    """Whether the loss has curvature, for Newton's method to use, at the start or at a target."""
+    y = _probe_rows(cost).y
+    z, ones = np.append(np.full(len(y), theta[-1]), y + 1e-3), np.ones(2 * len(y))
+    return bool(curvatures(cost.loss, z, np.tile(y, 2), ones)(ones).any())
+
+
+def _runs_away(cost: Cost, theta: np.ndarray) -> bool:
+    """Under separation Newton's step gains nothing, and yet moves some scores a long way."""
+    step = curvature.exact(cost, theta).solve(cost(theta)[1])
+    return bool(cost.rows.sum(_largest_score, step, combine=max) > 0.2)
+
+
+def _largest_score(block: Block, theta: np.ndarray) -> float:
+    return abs(scores(block.X, theta[:-1], theta[-1])).max(initial=0)

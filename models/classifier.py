@@ -1,0 +1,135 @@
+"""Models that predict a class: labels, class weights, and one classifier for each class."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+
+import tinygraph as tg
+from tinygraph.models.estimator import LinearModel
+from tinygraph.models.rows import Rows
+from tinygraph.models.solvers.cost import Cost, loss_and_slope
+
+
+class Classifier(ClassifierMixin, LinearModel):
+    classes_: np.ndarray
+    _has_labels = True
+
+    def _is_joint(self) -> bool:
+        """Whether one softmax covers all classes, in place of a classifier for each."""
+        return False
+
+    def _fit_rows(self, rows: Rows) -> list[str | None]:
+        self.classes_, totals = _classes(rows)
+        factors = self._class_factors(totals)
+        rows, total = rows.changed(_indexed, self.classes_, factors), float(totals @ factors)
+        k, strength, intercept = len(totals), self._strength(), bool(self.fit_intercept)
+        if self._is_joint():
+            cost = Cost(rows, tg.losses.cross_entropy, total, strength, intercept, (k,))
+            fits = [self._minimise(cost, may_separate=not strength)]
+        else:
+            loss, fits = self._loss(), []
+            for index in range(k) if k > 2 else [1]:
+                cost = Cost(rows.changed(_against_rest, index), loss, total, strength, intercept)
+                label = self.classes_[index] if k > 2 else None
+                fits.append(self._minimise(cost, label, not strength and _falls_for_ever(loss)))
+        thetas, curves, messages = zip(*fits, strict=True)
+        self.coef_, self.intercept_ = self._unpack(np.column_stack(thetas))
+        steps = max(map(len, curves))
+        padded = [curve + curve[-1:] * (steps - len(curve)) for curve in curves]
+        self.loss_curve_, self.penalty_ = np.sum(padded, axis=0).tolist(), strength / total
+        self._finish(rows, [max(1, len(curve) - 1) for curve in curves])
+        return list(messages)
+
+    def _finish(self, rows: Rows, steps: list[int]) -> None:
+        self.n_iter_: Any = max(steps)
+
+    def _class_factors(self, totals: np.ndarray) -> np.ndarray:
+        if self.class_weight is None:
+            return np.ones(len(totals))
+        if self.class_weight == "balanced":
+            return totals.mean() / totals
+        labels = self.classes_.tolist()
+        unknown = [label for label in self.class_weight if label not in labels]
+        if unknown and any(label not in self.class_weight for label in labels):
+            raise ValueError(f"class_weight names {unknown}, but the classes are {labels}")
+        factors = np.array([self.class_weight.get(label, 1) for label in labels], float)
+        if not ((factors >= 0) & (factors < np.inf)).all() or np.count_nonzero(factors) < 2:
+            raise ValueError("class_weight must be finite, not negative, and above 0 for 2 classes")
+        return factors
+
+    def decision_function(self, X: Any) -> Any:
+        """Each row's scores, one for each class. With two classes, only that of the second."""
+        return self._from_scores(X, lambda model, z: z)
+
+    def predict(self, X: Any) -> Any:
+        """The class of each row of X."""
+        return self._from_scores(X, Classifier._chosen)
+
+    def _is_second_class(self, z: np.ndarray) -> np.ndarray:
+        return z > 0
+
+    def _chosen(self, z: np.ndarray) -> np.ndarray:
+        index = z.argmax(axis=1) if z.ndim == 2 else self._is_second_class(z).astype(np.intp)
+        return self.classes_.take(index)
+
+    def _example_targets(self) -> np.ndarray:
+        return self._encoded(self.classes_[1:2])
+
+    def _encoded(self, y: np.ndarray) -> np.ndarray:
+        matches = y[:, None] == self.classes_
+        if not matches.any(axis=1).all():
+            raise ValueError(f"y holds labels that are not among the classes {self.classes_}")
+        if self._is_joint():
+            return matches.argmax(axis=1)
+        return (matches if len(self.classes_) > 2 else matches[:, 1]).astype(float)
+
+
+def shares(p: np.ndarray) -> np.ndarray:
+    """A column for each class, adding up to 1, from each classifier's own probability."""
+    if p.ndim == 1:
+        return np.column_stack([1 - p, p])
+    p = np.where(p.any(axis=1, keepdims=True), p, 1)
+    return p / p.sum(axis=1, keepdims=True)
+
+
+def _classes(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """The labels that have weight, in order, and the total weight of each."""
+    labels, totals = map(np.concatenate, zip(*rows.each_part(_label_totals), strict=True))
+    labels, totals = _totals(labels, totals)
+    if not totals.any():
+        raise ValueError("every sample_weight is zero: at least two classes must be above zero")
+    labels, totals = labels[totals > 0], totals[totals > 0]
+    if len(labels) < 2:
+        raise ValueError(f"a classifier needs 2 classes or more, but y has one class: {labels[0]}")
+    return labels, totals
+
+
+def _label_totals(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    y = rows.y
+    if y.dtype.kind == "f" and (y != np.floor(y)).any():
+        raise ValueError("Unknown label type: continuous. A classifier needs classes in y")
+    if y.dtype == object and not all(isinstance(label, str) for label in set(y)):
+        raise ValueError("Unknown label type: y must be all text or all numbers, with none missing")
+    return _totals(y, rows.weight)
+
+
+def _totals(y: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    labels = np.array(sorted(set(y)), object) if y.dtype == object else np.unique(y)
+    return labels, np.bincount(labels.searchsorted(y), weight, len(labels))
+
+
+def _indexed(rows: Rows, classes: np.ndarray, factors: np.ndarray) -> Rows:
+    index = np.minimum(classes.searchsorted(rows.y), len(classes) - 1)  # any other has weight 0
+    weight = rows.weight if (factors == 1).all() else rows.weight * factors[index]
+    return replace(rows, y=index, weight=weight)
+
+
+def _against_rest(rows: Rows, index: int) -> Rows:
+    return replace(rows, y=(rows.y == index).astype(float))
+
+
+def _falls_for_ever(loss: Any) -> bool:
+    """Whether a row that is already well classified still gains from a larger score."""
+    return bool(loss_and_slope(loss, np.array([20.0]), np.ones(1), np.ones(1))[1][0] < 0)

@@ -1,0 +1,115 @@
+"""Models of a row loss that the user writes."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils.metaestimators import available_if
+
+import tinygraph as tg
+from tinygraph.models.classifier import Classifier, shares
+from tinygraph.models.regressor import Regressor
+
+
+class OwnLoss:
+    loss: Any
+    inverse_link: Any
+
+    def _loss(self) -> Any:
+        z, y = tg.Tensor([0.25, 0.5, 0.75], requires_grad=True), np.array([1.0, 0.0, 1.0])
+        with np.errstate(all="ignore"):
+            values = self.loss(z, y)
+            if np.shape(values) != z.shape:
+                raise ValueError(
+                    "loss(z, y) must return one value for each row, with no sum or mean; "
+                    f"for 3 rows it returned shape {np.shape(values)}"
+                )
+            if not getattr(values, "requires_grad", False):
+                raise ValueError("loss(z, y) must compute its result from z, in tinygraph's ops")
+            values.backward([1.0, 0.0, 0.0])
+        if z.grad is not None and np.nan_to_num(z.grad[1:]).any():
+            raise ValueError("in loss(z, y), the value for each row must depend on that row alone")
+        return self.loss
+
+    def _prediction(self, z: tg.Tensor) -> tg.Tensor | None:
+        if self.inverse_link is None:
+            return None
+        result = self.inverse_link(z)
+        if not isinstance(result, tg.Tensor):
+            return tg.Tensor(result, name="prediction")
+        return None if result is z else result.named("prediction")
+
+
+class GraphRegressor(OwnLoss, Regressor):
+    """A linear model of any row loss `loss(z, y)` of the scores `z = X @ w + b`.
+
+    The cost is `mean(loss(z, y)) + alpha / (2 n) * sum(w²)`, and the prediction is
+    `inverse_link(z)`. The loss may have kinks. The other parameters are common to all the models:
+    see `tinygraph.models`.
+
+    >>> def poisson(z, y):
+    ...     return tg.exp(z) - y * z
+    >>> model = GraphRegressor(poisson, inverse_link=tg.exp).fit([[0], [1], [2]], [1, 2, 4])
+    >>> model.predict([[3]]).round(6)
+    array([8.])
+    """
+
+    def __init__(
+        self,
+        loss: Any = tg.losses.squared_error,
+        *,
+        inverse_link: Any = None,
+        alpha: float = 0.0,
+        fit_intercept: bool = True,
+        solver: str = "auto",
+        tol: float = 1e-9,
+        max_iter: int = 1000,
+        learning_rate: float = 0.01,
+        batch_size: int | None = None,
+        target_loss: float | None = None,
+        random_state: Any = 0,
+        callback: Any = None,
+        verbose: bool = False,
+    ) -> None:
+        self._keep(locals())
+
+
+class GraphClassifier(OwnLoss, Classifier):
+    """A linear classifier of any row loss `loss(z, y)`, where `y` is 0 or 1.
+
+    The cost is `mean(loss(z, y)) + sum(w²) / (2 C n)`; several classes have a classifier each.
+    `inverse_link` turns a score into the probability that `y` is 1, and gives the model a
+    `predict_proba`. The other parameters are common to all the models: see `tinygraph.models`.
+
+    >>> def exponential(z, y):
+    ...     return tg.exp((1 - 2 * y) * z)
+    >>> GraphClassifier(exponential).fit([[0], [1], [2], [3]], [0, 0, 1, 1]).predict([[2.5]])
+    array([1])
+    """
+
+    def __init__(
+        self,
+        loss: Any = tg.losses.logistic,
+        *,
+        inverse_link: Any = None,
+        C: float = 1.0,
+        fit_intercept: bool = True,
+        class_weight: Any = None,
+        solver: str = "auto",
+        tol: float = 1e-9,
+        max_iter: int = 1000,
+        learning_rate: float = 0.01,
+        batch_size: int | None = None,
+        target_loss: float | None = None,
+        random_state: Any = 0,
+        callback: Any = None,
+        verbose: bool = False,
+    ) -> None:
+        self._keep(locals())
+
+    @available_if(lambda self: self.inverse_link is not None)
+    def predict_proba(self, X: Any) -> Any:
+        """Each row's probability of each class, in the order of `classes_`."""
+        return self._from_scores(X, lambda model, z: shares(model._linked(z)))
+
+    def _is_second_class(self, z: np.ndarray) -> np.ndarray:
+        return z > 0 if self.inverse_link is None else self._linked(z) > 0.5

@@ -1,0 +1,31 @@
+"""Models that predict a number."""
+
+from typing import Any
+
+from sklearn.base import RegressorMixin
+
+from tinygraph.models import solvers
+from tinygraph.models.estimator import LinearModel
+from tinygraph.models.rows import Rows
+from tinygraph.models.solvers.cost import Cost
+
+
+class Regressor(RegressorMixin, LinearModel):
+    def _fit_rows(self, rows: Rows) -> list[str | None]:
+        totals, shapes = zip(*rows.each_part(_weight_and_shape), strict=True)
+        if not (total := float(sum(totals))):
+            raise ValueError("every sample_weight is zero: at least one must be above zero")
+        loss = solvers.summed_squared_error if shapes[0] else self._loss()
+        cost = Cost(rows, loss, total, self._strength(), bool(self.fit_intercept), shapes[0])
+        theta, self.loss_curve_, message = self._minimise(cost)
+        self.coef_, self.intercept_ = self._unpack(theta)
+        self.n_iter_, self.penalty_ = max(1, len(self.loss_curve_) - 1), cost.strength / total
+        return [message]
+
+    def predict(self, X: Any) -> Any:
+        """The prediction for each row of X."""
+        return self._from_scores(X, Regressor._linked)
+
+
+def _weight_and_shape(rows: Rows) -> tuple[float, tuple[int, ...]]:
+    return rows.weight.sum(), rows.y.shape[1:]

@@ -1,0 +1,119 @@
+"""What every solver minimises: the mean row loss of the scores `X @ w + b`, plus a penalty.
+
+Parameters are one array `theta`: the rows of `w`, then `b`. It has a column for each score of a
+row, or is a vector if there is only one. Every derivative of a loss comes from its graph.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+import tinygraph as tg
+from tinygraph.models.rows import Block, Rows
+
+Loss = Callable[[Any, Any], Any]
+
+
+def penalty(w: Any, strength: Any) -> Any:
+    return strength / 2 * tg.sum(w**2)
+
+
+# The penalty is quadratic, so its curvature at unit strength is all there is to know about it.
+_PENALTY_CURVATURE = float(tg.grad(tg.grad(penalty))(0.0, 1.0))
+
+
+@dataclass
+class Cost:
+    rows: Rows
+    loss: Loss
+    total: float  # of the rows' weights
+    strength: Any  # of the penalty on the summed loss: alpha, or 1 / C; a number or one a column
+    has_intercept: bool
+    outputs: tuple[int, ...] = ()  # the shape of a row's scores
+
+    def __call__(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
+        """The cost and its gradient, in one pass over the rows."""
+        run = self.rows.sum if self.outputs else self.rows.fused_sum
+        return self.from_sums(theta, *run(loss_sums, self.loss, theta[:-1], theta[-1]))
+
+    def from_sums(self, theta: np.ndarray, loss: Any, by_w: Any, by_b: Any) -> tuple[float, Any]:
+        shrink = self.ridge_times(theta)
+        value = loss / self.total + np.vdot(theta, shrink) / 2
+        return float(value), self.joined(by_w, by_b) + shrink
+
+    def joined(self, by_w: np.ndarray, by_b: np.ndarray) -> np.ndarray:
+        """Sums over rows for `w` and for `b`, as one mean in the shape of `theta`."""
+        return np.concatenate([by_w, [by_b * self.has_intercept]]) / self.total
+
+    def zeros(self) -> np.ndarray:
+        return np.zeros((self.rows.shape[1] + 1, *self.outputs))
+
+    @cached_property
+    def ridge(self) -> np.ndarray:
+        """The penalty's curvature along each row of `theta`. The intercept is free."""
+        ridge = np.zeros(self.rows.shape[1] + 1)
+        ridge[:-1] = _PENALTY_CURVATURE * self.strength / self.total
+        return ridge
+
+    def ridge_times(self, theta: np.ndarray) -> np.ndarray:
+        return (self.ridge * theta.T).T
+
+    @cached_property
+    def is_penalised(self) -> bool:
+        return bool(self.ridge[:-1].all())
+
+    @cached_property
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each column's centre and its mean square about it. With no intercept the centre is 0."""
+        first, second, _ = self.rows.sum(lambda block: column_sums(block.X, block.weight))
+        self.refuse_overflow(second)
+        centre = first / self.total * self.has_intercept
+        return centre, np.maximum(second / self.total - centre**2, 0)
+
+    def refuse_overflow(self, sums: Any) -> None:
+        """A sum over X is finite unless X holds NaN or huge values, so X needs no other check."""
+        if not np.isfinite(sums).all():
+            self.rows.check_finite()
+            raise ValueError("the data holds values so large that their squares overflow: scale it")
+
+
+def scores(X: Any, w: Any, b: Any) -> Any:
+    if w.ndim == 2 and isinstance(X, np.ndarray):
+        return (w.T @ X.T).T + b  # column by column, where NumPy sums along a row far faster
+    return X @ w + b
+
+
+def loss_and_slope(loss: Loss, z: Any, y: Any, weight: Any) -> tuple[Any, Any]:
+    """Each row's loss, and the derivative of the weighted loss by the row's scores."""
+    values, pull_back = tg.vjp(lambda z: loss(z, y), z)
+    return values, pull_back(weight)[0]
+
+
+def curvatures(loss: Loss, z: np.ndarray, y: np.ndarray, weight: np.ndarray) -> Any:
+    """A function that multiplies a change of each row's scores by its weighted Hessian."""
+    _, pull_back = tg.vjp(lambda z: loss_and_slope(loss, z, y, weight)[1], z)
+    return lambda change: pull_back(change)[0]
+
+
+def pulled_back(X: Any, by_z: Any) -> tuple[Any, Any]:
+    """From a derivative by each row's scores, the sums that are the derivatives by `w` and `b`."""
+    if by_z.ndim == 2 and isinstance(X, np.ndarray):
+        return (by_z.T @ X).T, by_z.sum(axis=0)
+    return X.T @ by_z, by_z.sum(axis=0)
+
+
+def loss_sums(block: Block, loss: Loss, w: Any, b: Any) -> tuple[Any, Any, Any]:
+    values, slope = loss_and_slope(loss, scores(block.X, w, b), block.y, block.weight)
+    return (block.weight * values).sum(), *pulled_back(block.X, slope)
+
+
+def column_sums(X: Any, weight: np.ndarray) -> tuple[Any, Any, Any]:
+    """The weighted sums of each column and of its square, and the sum of the weights."""
+    squares = type(X)((X.data**2, X.indices, X.indptr), X.shape) if sparse.issparse(X) else X * X
+    return X.T @ weight, squares.T @ weight, weight.sum(axis=0)

@@ -1,0 +1,104 @@
+"""A kinked loss with its kinks rounded off: its Moreau envelope.
+
+At `v`, the envelope of width `width` is the least of `loss(u) + (u - v)² / (2 width)` over `u`.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tinygraph.models.solvers.cost import Loss, loss_and_slope
+
+FAR = 1e3  # times the size of a target: beyond every kink
+
+
+class Tangent(NamedTuple):
+    at: Any
+    value: Any
+    slope: Any
+
+
+def tangent(loss: Loss, z: np.ndarray, y: np.ndarray) -> Tangent:
+    return Tangent(z, *loss_and_slope(loss, z, y, np.ones(len(z))))
+
+
+def _meeting(left: Tangent, right: Tangent) -> np.ndarray:
+    rise = right.slope - left.slope
+    ahead = (left.value - right.value + right.slope * (right.at - left.at)) / rise
+    return np.where(rise > 0, np.clip(left.at + ahead, left.at, right.at), left.at)
+
+
+class Corner(NamedTuple):
+    """A loss of two straight lines, as the hinge and quantile losses are. Its envelope is known."""
+
+    at: np.ndarray
+    value: np.ndarray
+    left: np.ndarray  # the slopes
+    right: np.ndarray
+
+    def loss(self, z: np.ndarray) -> np.ndarray:
+        return self.value + np.maximum(self.left * (z - self.at), self.right * (z - self.at))
+
+    def slope(self, v: np.ndarray, width: float) -> np.ndarray:
+        return np.minimum(np.maximum((v - self.at) / width, self.left), self.right)
+
+    def curvature(self, v: np.ndarray, slope: np.ndarray, width: float) -> np.ndarray:
+        return ((self.left < slope) & (slope < self.right)) / width
+
+
+def as_corner(loss: Loss, y: np.ndarray) -> Corner | None:
+    """The loss as two straight lines, if its graph shows it to be that on every one of the rows."""
+    size = abs(y) + (abs(y).mean() if y.any() else 1)
+    left, right = tangent(loss, -FAR * size, y), tangent(loss, FAR * size, y)
+    at = _meeting(left, right)
+    for _ in range(2):  # tangents from nearer by have more digits
+        near = tangent(loss, at - size, y), tangent(loss, at + size, y)
+        if not ((near[0].slope == left.slope) & (near[1].slope == right.slope)).all():
+            return None
+        at = _meeting(*near)
+        value = np.asarray(loss(at, y))
+        error = abs(value - near[0].value - left.slope * (at - near[0].at))
+        if (error <= 1e-14 * (abs(near[0].value) + abs(near[1].value))).all():
+            return Corner(at, value, left.slope, right.slope)
+    return None
+
+
+class Convex(NamedTuple):
+    """Any convex loss. Its envelope is found by closing in with tangents from both sides."""
+
+    function: Loss
+    y: np.ndarray
+
+    def loss(self, z: np.ndarray) -> np.ndarray:
+        return np.asarray(self.function(z, self.y))
+
+    def slope(self, v: np.ndarray, width: float) -> np.ndarray:
+        here = tangent(self.function, v, self.y)
+        there = tangent(self.function, v - width * here.slope, self.y)
+        left = Tangent(*np.where(here.slope > 0, there, here))
+        right = Tangent(*np.where(here.slope > 0, here, there))
+        slope, at = here.slope.copy(), np.arange(len(v))
+        is_open = here.slope != there.slope
+        for _ in range(60):
+            at = at[is_open]
+            if not len(at):
+                break
+            left, right = (Tangent(*(part[is_open] for part in end)) for end in (left, right))
+            slope[at] = np.clip((v[at] - _meeting(left, right)) / width, left.slope, right.slope)
+            new = tangent(self.function, v[at] - width * slope[at], self.y[at])
+            below = np.maximum(
+                *(end.value + end.slope * (new.at - end.at) for end in (left, right))
+            )
+            noise = abs(left.value) + abs(right.value) + abs(new.at * new.slope)
+            is_open = new.value - below > 1e-15 * noise
+            is_left = new.slope < slope[at]
+            left = Tangent(*np.where(is_left, new, left))
+            right = Tangent(*np.where(is_left, right, new))
+        return slope
+
+    def curvature(self, v: np.ndarray, slope: np.ndarray, width: float) -> np.ndarray:
+        u = v - width * slope
+        reach = 1e-6 * width * abs(slope).max(initial=0) + 1e-14 * abs(u) + 1e-300
+        before, after = (tangent(self.function, u + side * reach, self.y).slope for side in (-1, 1))
+        jump = np.maximum(after - before, 0)
+        return jump / (2 * reach + width * jump)

@@ -1,0 +1,55 @@
+"""How far to go along a direction in which the cost falls."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Trial(NamedTuple):
+    length: float
+    value: float  # of a convex cost the slope tells all, and this may be left at 0
+    slope: float
+    extra: Any = None
+
+
+def search(probe: Callable[[float], Trial], start: Trial, flat: float) -> Trial | None:
+    """A lower point whose slope has shrunk to `flat` times the first, or the best one found.
+
+    The search follows the slope, which keeps its digits long after the values look all alike.
+    """
+    noise = 1e-13 * abs(start.value)
+    low, high, length, run = start, None, 1.0, 0
+    for attempt in range(60):
+        trial = probe(length)
+        is_lower = trial.value <= low.value + noise and np.isfinite(trial.slope + trial.value)
+        if is_lower and flat * start.slope <= trial.slope <= -flat * start.slope:
+            return trial
+        before = low
+        if is_lower and trial.slope < 0:
+            low, run = trial, max(run, 0) + 1
+        else:
+            high, run = trial, min(run, 0) - 1
+        if high is None:
+            rise = low.slope - before.slope
+            ahead = -low.slope * (low.length - before.length) / rise if rise > 0 else np.inf
+            length = min(low.length + 1.5 * ahead, low.length * 4 * 2**attempt)
+        elif high.length - low.length <= 1e-9 * high.length:
+            break
+        else:
+            length = _between(low, high, run)
+    return None if low is start else low
+
+
+def _between(low: Trial, high: Trial, run: int) -> float:
+    """The next length to try. The last `abs(run)` trials all fell short, or if negative, beyond."""
+    if low.length and high.length > 30 * low.length:
+        return float(np.sqrt(low.length * high.length))
+    if 0 < high.slope < np.inf and np.isfinite(high.value):
+        # Where the slope would cross 0, leaning ever more to the end that has not moved.
+        lean = 4.0 ** (np.sign(run) * (abs(run) - 1) * (1 if low.length else abs(run) / 2))
+        share = -low.slope * lean / (high.slope - low.slope * lean)
+    else:
+        share = 0.5 if low.length else 0.1 ** abs(run)
+    least = 0.02 if low.length else 0.1 ** (1 + abs(run))
+    return low.length + min(max(share, least), 0.98) * (high.length - low.length)

@@ -1,0 +1,46 @@
+"""SciPy's conjugate gradient, BFGS and L-BFGS, on standardised columns."""
+
+from typing import Any
+
+import numpy as np
+import scipy.optimize
+
+from tinygraph.models.solvers.cost import Cost
+from tinygraph.models.solvers.linear_systems import WIDEST
+from tinygraph.models.solvers.progress import Progress
+
+METHODS = {"cg": "CG", "bfgs": "BFGS", "lbfgs": "L-BFGS-B"}
+
+
+def minimise(cost: Cost, start: np.ndarray, progress: Progress, tol: float, name: str) -> None:
+    if name == "bfgs" and start.size > WIDEST:
+        raise ValueError(f"{start.size} parameters are too many for solver='bfgs': use 'lbfgs'")
+    centre, spread = cost.moments
+    size = np.sqrt(spread + cost.ridge[:-1])
+    size = np.where(size > 0, size, 1).reshape(-1, *[1] * len(cost.outputs))
+
+    def parameters(x: np.ndarray) -> np.ndarray:
+        x = x.reshape(start.shape)
+        w = x[:-1] / size
+        return start + np.concatenate([w, [x[-1] - centre @ w]])
+
+    first = cost(start)[0]
+    unit = abs(first) or 1.0  # SciPy's tolerances are absolute
+
+    def objective(x: np.ndarray) -> tuple[float, np.ndarray]:
+        value, g = cost(parameters(x))
+        by_w = (g[:-1] - np.multiply.outer(centre, g[-1])) / size
+        return value / unit if value == value else np.inf, np.append(by_w, g[-1]) / unit
+
+    def record(intermediate_result: Any) -> None:
+        before = progress.curve[-1]
+        progress.step(parameters(intermediate_result.x), intermediate_result.fun * unit)
+        if before - progress.curve[-1] <= 1e-4 * tol * abs(before):
+            raise StopIteration
+
+    progress.step(start, first)
+    options = {"maxiter": progress.max_iter + 1, "gtol": 0.0}
+    if name == "lbfgs":
+        options |= {"ftol": 0.0, "maxfun": np.inf, "maxls": 50}
+    x = np.zeros(start.size)
+    scipy.optimize.minimize(objective, x, (), METHODS[name], True, callback=record, options=options)
