@@ -1,0 +1,132 @@
+"""Group statements into stages, which share a pass over blocks of rows, and then into loops."""
+
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from heapq import heappop, heappush
+from typing import Any
+
+from tinygraph.compiler.statements import Item, NumpyStep, Statement
+from tinygraph.compiler.views import View
+
+Loop = list[Statement]
+LONGEST_LOOP = 48  # statements; Numba's time on one function grows faster than its length
+
+
+def fuse(items: list[Item]) -> list[NumpyStep | list[Loop]]:
+    """NumPy steps and stages, in an order that can run."""
+    return [
+        group[0] if isinstance(group[0], NumpyStep) else _loops(group)
+        for group in _cluster(items, _stage_key, _same_rows)
+    ]
+
+
+def _loops(stage: list[Statement]) -> list[Loop]:
+    return [part for loop in _cluster(stage, _loop_key, _same_entry) for part in _cut(loop)]
+
+
+def _cluster(
+    items: Sequence[Any],
+    key: Callable[[Any], tuple[Any, Any]],
+    can_follow: Callable[[Any, View, Any], bool],
+) -> list[list[Any]]:
+    """List scheduling. `key` gives an item's rank, and its kind: a group is of one kind.
+
+    The ready item of lowest rank opens a group. That takes in every item of its kind which is or
+    becomes ready, if it `can_follow` each member whose result it reads.
+    """
+    number = {item: i for i, item in enumerate(items)}
+    keys = [key(item) for item in items]
+    needs, followers = [0] * len(items), defaultdict(list)
+    for i, item in enumerate(items):
+        for view in item.reads:
+            for writer in view.buffer.root.writers:
+                if writer in number:
+                    needs[i] += 1
+                    followers[number[writer]].append((i, view))
+    by_rank: list[Any] = []
+    by_kind: dict[Any, list[int]] = defaultdict(list)
+
+    def release(i: int) -> None:
+        heappush(by_rank, (keys[i][0], i))
+        heappush(by_kind[keys[i][1]], i)
+
+    for i in range(len(items)):
+        if not needs[i]:
+            release(i)
+    groups: list[list[Any]] = []
+    done: set[int] = set()
+    while by_rank:
+        if (first := heappop(by_rank)[1]) in done:
+            continue
+        kind = keys[first][1]
+        group, barred = [], set()
+        later: list[int] = []
+        while by_kind[kind]:
+            done.add(i := heappop(by_kind[kind]))
+            group.append(items[i])
+            for j, view in followers[i]:
+                needs[j] -= 1
+                if keys[j][1] == kind and not can_follow(items[i], view, items[j]):
+                    barred.add(j)
+                if not needs[j]:
+                    (later.append if j in barred else release)(j)
+        for j in later:
+            release(j)
+        groups.append(group)
+    return groups
+
+
+def _stage_key(item: Item) -> tuple[Any, Any]:
+    """Light work goes first, so that the pass over the data finds all it needs and runs once."""
+    if isinstance(item, NumpyStep):
+        return 1, item
+    return 2 * item.weight, None if item.row is None else (item.family, item.shape[item.row])
+
+
+def _same_rows(writer: Statement, view: View, reader: Statement) -> bool:
+    if writer.row is None:
+        return True
+    axis = writer.out.walks(writer.row)
+    return view.buffer is writer.result and axis is not None and axis == view.walks(reader.row)
+
+
+def _loop_key(statement: Statement) -> tuple[Any, Any]:
+    """Products go first, so that what reads them shares a loop with what does not."""
+    if statement.is_product:
+        return 0, statement
+    return 1, tuple(None if a == statement.row else statement.shape[a] for a in statement.loops)
+
+
+def position_in_loop(view: View, statement: Statement) -> Any:
+    """Equal for two views of one loop if they are at the same entry in every iteration."""
+    return view.buffer, *[
+        (*c[:2], None if c.along is None else statement.loops.index(c.along), c.lookup and id(c))
+        for c in view.coordinates
+    ]
+
+
+def _same_entry(writer: Statement, view: View, reader: Statement) -> bool:
+    same = position_in_loop(writer.out, writer) == position_in_loop(view, reader)
+    return same and writer.combine is None
+
+
+def _cut(loop: Loop) -> Iterator[Loop]:
+    """Cut a long loop where its text says to, so that repeated code gives repeated kernels."""
+    start = 0
+    while start < len(loop):
+        end, written = start, set()
+        while end < min(len(loop), start + LONGEST_LOOP):
+            statement = loop[end]
+            if statement.combine and statement.loops and statement.result in written:
+                break  # overlapping updates, as to g[1:] and g[:-1], would not vectorise
+            written.add(statement.result)
+            end += 1
+        if end == start + LONGEST_LOOP < len(loop):
+            end = min(range(end, end - LONGEST_LOOP // 2, -1), key=lambda at: _mark(loop, at))
+        yield loop[start:end]
+        start = end
+
+
+def _mark(loop: Loop, at: int) -> int:
+    return zlib.crc32("".join(s.formula for s in loop[at - 6 : at]).encode())

@@ -1,0 +1,51 @@
+"""Branch-free building blocks for generated loops."""
+
+from collections.abc import Callable
+from typing import Any
+
+from numba import types
+from numba.extending import intrinsic
+
+from tinygraph.compiler.kernels.values import Value
+
+
+def pointer_to(element: Any) -> Any:
+    """A bare pointer: unlike an array it has no reference count, and no negative indices."""
+    kind = types.CPointer(element)
+
+    @intrinsic
+    def at(typing: Any, address: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return builder.inttoptr(args[0], context.get_value_type(kind))
+
+        return kind(types.int64), build
+
+    return at
+
+
+def inlined(function: Callable[[Value], Value]) -> Any:
+    @intrinsic
+    def apply(typing: Any, x: Any) -> Any:
+        kind = x if isinstance(x, types.Float) else types.float64
+        return kind(kind), lambda context, builder, _, args: function(Value(builder, args[0])).raw
+
+    return apply
+
+
+@intrinsic
+def where(typing: Any, condition: Any, yes: Any, no: Any) -> Any:
+    floats = [x for x in (yes, no) if isinstance(x, types.Float)]
+    kind = typing.unify_types(*map(types.unliteral, floats or (yes, no)))
+    return kind(types.boolean, kind, kind), lambda context, builder, _, args: builder.select(*args)
+
+
+@intrinsic
+def add(typing: Any, total: Any, term: Any) -> Any:
+    """The one addition that may be reordered, so that sums vectorise and all else stays exact."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if isinstance(total, types.Float):
+            return builder.fadd(*args, flags=("reassoc",))
+        return builder.add(*args)
+
+    return total(total, total), build

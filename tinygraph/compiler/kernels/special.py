@@ -1,0 +1,99 @@
+"""exp, log and their kin as polynomials with no branch or call, so that loops vectorise."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from tinygraph.compiler.kernels.values import INT32, Value
+
+__all__ = ["exp", "expm1", "log", "log1p", "tanh"]
+
+# ln 2 in two parts. The first has so few bits that its product with any exponent is exact.
+LN2_HIGH = 2839 / 4096
+LN2_LOW = 3.1946184945309417232121458e-05
+
+
+def _format(x: Value) -> Any:
+    return np.finfo(np.float64 if isinstance(x.type, ir.DoubleType) else np.float32)
+
+
+def _bits(x: Value) -> Value:
+    return x.reinterpret(ir.IntType(_format(x).bits))
+
+
+def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """Estrin's scheme, lowest power first: its chain of dependent steps is short."""
+    terms = [x.like(c) for c in coefficients]
+    while len(terms) > 1:
+        pairs = [x.times_plus(b, a) for a, b in zip(terms[::2], terms[1::2], strict=False)]
+        terms, x = pairs + terms[2 * len(pairs) :], x * x
+    return terms[0]
+
+
+def _power_of_two(k: Value, like: Value) -> Value:
+    info = _format(like)
+    return ((k + (info.maxexp - 1)) << info.nmant).reinterpret(like.type)
+
+
+def _reduce(x: Value) -> tuple[Value, Value]:
+    """The integer k and the p for which exp(x) = 2**k * (1 + p)."""
+    info = _format(x)
+    shift = x.like(1.5 * 2.0**info.nmant)  # adding it rounds to an integer, in the low bits
+    shifted = x.times_plus(1 / math.log(2), shift)
+    k = shifted - shift
+    r = k.times_plus(-LN2_LOW, k.times_plus(-LN2_HIGH, x))
+    taylor = [1 / math.factorial(n) for n in range(2, 14 if info.bits == 64 else 8)]
+    return _bits(shifted) - _bits(shift), (r * r).times_plus(_polynomial(r, taylor), r)
+
+
+def exp(x: Value) -> Value:
+    limit = 0.8 * _format(x).maxexp + 8  # beyond both overflow and underflow
+    k, p = _reduce(x.at_most(limit).at_least(-limit))
+    half = _power_of_two(k >> 1, x)  # in two steps, since 2**k may not be a normal number
+    return half.times_plus(p, half) * _power_of_two(k - (k >> 1), x)
+
+
+def expm1(x: Value) -> Value:
+    k, p = _reduce(x.at_most(0.8 * _format(x).maxexp).at_least(-50.0))
+    half, rest = _power_of_two(k >> 1, x), k - (k >> 1)
+    result = half.times_plus(p, half - _power_of_two(0 - rest, x)) * _power_of_two(rest, x)
+    return x.equals(0.0).choose(x, result)
+
+
+def tanh(x: Value) -> Value:
+    size = x.call("fabs").at_most(20.0)
+    k, p = _reduce(size + size)
+    scale = _power_of_two(k, x)
+    ratio = scale.times_plus(p, scale - 1.0) / scale.times_plus(p, scale + 1.0)
+    return ratio.call("copysign", x)
+
+
+def _log_of_positive(x: Value, exponent_bias: Any = 0.0) -> Value:
+    info = _format(x)
+    k = (_bits(x) - _bits(x.like(math.sqrt(0.5)))) >> info.nmant
+    f = (_bits(x) - (k << info.nmant)).reinterpret(x.type) - 1.0  # x = 2**k * (1 + f)
+    exponent = x.new(x.builder.sitofp(x.builder.trunc(k.raw, INT32), x.type)) - exponent_bias
+    s = f / (f + 2.0)  # log(1 + f) = 2 atanh(s)
+    series = [2 / (2 * n + 3) for n in range(10 if info.bits == 64 else 4)]
+    small = s * (f - s * s * _polynomial(s * s, series))
+    return exponent.times_plus(LN2_HIGH, f - exponent.times_plus(-LN2_LOW, small))
+
+
+def _with_log_limits(x: Value, usual: Value) -> Value:
+    outside = x.equals(0.0).choose(-math.inf, x.like(math.nan))
+    return (x > 0.0).choose((x < math.inf).choose(usual, x), outside)
+
+
+def log(x: Value) -> Value:
+    is_subnormal = x < float(_format(x).smallest_normal)
+    normal = is_subnormal.choose(x * 2.0**60, x)
+    return _with_log_limits(x, _log_of_positive(normal, is_subnormal.choose(60.0, x.like(0.0))))
+
+
+def log1p(x: Value) -> Value:
+    rounded = x + 1.0
+    lost = (x - (rounded - 1.0)) / rounded
+    return x.equals(0.0).choose(x, _with_log_limits(rounded, _log_of_positive(rounded) + lost))

@@ -1,0 +1,143 @@
+"""Choose each statement's row axis and loop order, and each temporary's memory order.
+
+Axes that the graph lines up form a family. The family with the most work is cut into blocks of
+rows. Vector instructions run along the rows too, unless an input is contiguous along another
+axis that is long enough to fill them.
+"""
+
+from collections import Counter
+from typing import Any
+
+from tinygraph.compiler.statements import Flat, Item, Statement, copy
+from tinygraph.compiler.views import Buffer, packed_strides, whole
+
+WIDE = 32  # entries that make a loop worth vectorising
+WIDE_IN_A_PRODUCT = 8  # the product kernels waste less on a short axis
+
+
+class Families:
+    """A union-find over (buffer or statement, axis). A slice of most of an axis is its kin."""
+
+    def __init__(self, statements: list[Statement]) -> None:
+        self.parent: dict[Any, Any] = {}
+        for statement in statements:
+            for view in (statement.out, *statement.reads):
+                for k, c in enumerate(view.coordinates):
+                    if c.along is not None and view.buffer.shape[k] < 2 * view.shape[c.along]:
+                        self.parent[self.of(statement, c.along)] = self.of(view.buffer, k)
+
+    def of(self, owner: Any, axis: int) -> Any:
+        key = (owner, axis)
+        while (parent := self.parent.get(key, key)) != key:
+            self.parent[key] = self.parent.get(parent, parent)
+            key = self.parent[key]
+        return key
+
+    def of_all(self, owner: Any) -> list[Any]:
+        return [self.of(owner, axis) for axis in range(len(owner.shape))]
+
+
+def lay_out(flat: Flat) -> None:
+    statements = [item for item in flat.items if isinstance(item, Statement)]
+    families = Families(statements)
+    matrices = {
+        view.buffer: families.of_all(view.buffer)
+        for statement in statements
+        for view in statement.inputs
+        if view.buffer.root.slot is not None and sum(n > 1 for n in view.buffer.shape) > 1
+    }
+    weight = _weights(statements, matrices, families)
+    contiguity = _contiguity(statements, matrices, weight)
+
+    def innermost_last(owner: Any) -> list[int]:
+        axes = zip(owner.shape, families.of_all(owner), strict=True)
+        rank = [(n > 1, contiguity[family], weight[family]) for n, family in axes]
+        return sorted(range(len(rank)), key=rank.__getitem__)
+
+    for statement in statements:
+        statement.loops = [axis for axis in innermost_last(statement) if statement.shape[axis] > 1]
+        if statement.loops:
+            weights = {
+                axis: weight[families.of(statement, axis)] for axis in sorted(statement.loops)
+            }
+            row = statement.row = max(weights, key=weights.__getitem__)
+            statement.family, statement.weight = families.of(statement, row), weights[row]
+        if statement.result.strides is None and not statement.result.order:
+            statement.result.order = innermost_last(statement.result)
+    flat.items = [new for item in flat.items for new in _with_operands_packed(item)]
+    _write_results_in_place(flat)
+    for item in flat.items:
+        item.result.writers.append(item)
+        for view in item.reads:
+            view.buffer.root.readers.append(item)
+
+
+def _weights(statements: list[Statement], matrices: Any, families: Families) -> Counter[Any]:
+    weight: Counter[Any] = Counter()
+    for statement in statements:
+        for family in dict.fromkeys(families.of_all(statement)):
+            weight[family] += statement.size
+    # Samples come first in a table, so a small batch is cut the same way as a large one.
+    later = {family for axes in matrices.values() for family in axes[1:]}
+    for family in {axes[0] for axes in matrices.values()} - later:
+        weight[family] *= 16
+    return weight
+
+
+def _contiguity(statements: list[Statement], matrices: Any, weight: Counter[Any]) -> Counter[Any]:
+    """1 for a long contiguous axis of the data, 2 for one of the parameters alone, else 0."""
+    rows = max(weight, key=weight.__getitem__, default=None)
+    in_products = {view.buffer for s in statements if s.is_product for view in s.inputs}
+    of_data, of_parameters = {}, {}
+    for matrix, axes in matrices.items():
+        enough = WIDE_IN_A_PRODUCT if rows in axes and matrix in in_products else WIDE
+        for n, stride, family in zip(matrix.shape, matrix.strides, axes, strict=True):
+            if stride == 1 and (n >= enough or family == rows):
+                if rows in axes:
+                    of_data[family] = 1
+                else:
+                    of_parameters[family] = 2
+    return Counter(of_parameters | of_data)
+
+
+def _with_operands_packed(item: Item) -> list[Item]:
+    """A product reads whole vectors along its innermost axis. Copy the operands that cannot."""
+    if not isinstance(item, Statement) or not item.is_product:
+        return [item]
+    if item.loops[-1] != 2:
+        inner = 0 if item.out.is_contiguous(0) else 1
+        item.loops = [*[axis for axis in item.loops if axis != inner], inner]
+    copies: list[Item] = []
+    for position, view in enumerate(item.inputs):
+        axes = [axis for axis in item.loops if axis != 1 - position]
+        is_strided = axes[-1] == item.loops[-1] and not view.is_contiguous(axes[-1])
+        if is_strided or view.buffer.dtype != item.result.dtype:
+            shape = tuple(item.shape[axis] for axis in axes)
+            packed = whole(Buffer(shape, item.result.dtype, order=range(len(axes))))
+            places = [axes.index(axis) if axis in axes else None for axis in range(3)]
+            packing = copy(view.spread(shape, places), packed)
+            packing.loops, packing.row = range(len(axes)), 0
+            if item.row in axes:
+                packing.row, packing.family, packing.weight = (
+                    axes.index(item.row),
+                    item.family,
+                    item.weight,
+                )
+            copies.append(packing)
+            item.inputs[position] = packed.spread(item.shape, axes)
+    return [*copies, item]
+
+
+def _write_results_in_place(flat: Flat) -> None:
+    """Drop the copy into a result array where the temporary could have been that array."""
+    fresh, kept = set(flat.fresh), []
+    for item in flat.items:
+        if isinstance(item, Statement) and item.result in fresh and item.inputs[0].is_whole:
+            source = item.inputs[0].buffer
+            long_axes = [axis for axis in source.order if source.shape[axis] > 1]
+            if source.strides is None and long_axes == sorted(long_axes):
+                source.slot, source.strides = item.result.slot, packed_strides(source.shape)
+                item.result.alias_of = source
+                continue
+        kept.append(item)
+    flat.items = kept

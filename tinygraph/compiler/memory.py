@@ -1,0 +1,145 @@
+"""Cut each stage into chunks and blocks of rows, and give every temporary its place."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from tinygraph.compiler.fuse import Loop
+from tinygraph.compiler.statements import WORKSPACE, Statement
+from tinygraph.compiler.views import Buffer, packed_strides
+
+BLOCK_BYTES = 1 << 17  # a block's data and temporaries stay in the second-level cache
+COLUMN_BYTES = 1 << 11  # the least to read from a column of a Fortran-ordered array at a time
+CHUNK_WORK = 1 << 20  # roughly multiply-adds; less does not pay for waking a thread
+MOST_CHUNKS = 32
+LINE = 64  # bytes
+
+
+def padded(size: int) -> int:
+    return -(-size // LINE) * LINE
+
+
+def size_in_bytes(buffer: Buffer) -> int:
+    return math.prod(buffer.shape) * buffer.dtype.itemsize
+
+
+@dataclass(eq=False)
+class Stage:
+    """A chunk is one thread's job. Their number depends on the shapes alone, so sums repeat."""
+
+    loops: list[Loop]
+    rows: int = 1
+    block: int = 1
+    chunk: int = 1
+    registers: set[Buffer] = field(default_factory=set)  # never leave their loop
+    blocked: dict[Buffer, int] = field(default_factory=dict)  # never leave their block; row axis
+    partial: dict[Buffer, Buffer] = field(default_factory=dict)  # sums, and their copy per chunk
+
+    @property
+    def statements(self) -> list[Statement]:
+        return [statement for loop in self.loops for statement in loop]
+
+    @property
+    def chunks(self) -> int:
+        return -(-self.rows // self.chunk)
+
+    def block_shape(self, buffer: Buffer) -> list[int]:
+        axis, rows, size = self.blocked[buffer], self.block, buffer.dtype.itemsize
+        if buffer.order[-1] == axis:  # an odd number of cache lines, so columns share no cache set
+            rows = (padded(rows * size) | LINE) // size
+        return [rows if k == axis else n for k, n in enumerate(buffer.shape)]
+
+
+def plan_stage(loops: list[Loop]) -> Stage:
+    stage = Stage(loops)
+    statements = stage.statements
+    loop_of = {statement: id(loop) for loop in loops for statement in loop}
+    sums, is_serial = [], False
+    for buffer in dict.fromkeys(statement.result for statement in statements):
+        writer, *others = buffer.writers
+        places = {loop_of.get(user) for user in (*buffer.writers, *buffer.readers)}
+        is_local = buffer.strides is None and None not in places
+        axes = {w.out.walks(w.row) for w in buffer.writers if w in loop_of}
+        if is_local and len(places) == 1 and not others and not writer.combine:
+            stage.registers.add(buffer)
+        elif len(axes) == 1 and None not in axes:
+            if is_local:
+                stage.blocked[buffer] = axes.pop()
+        elif others:
+            is_serial = is_serial or writer.combine is not None  # their updates may overlap
+        elif not writer.out.moved_by(writer.row):
+            sums.append(buffer)
+    if statements[0].row is None:
+        return stage
+
+    stage.rows = stage.chunk = statements[0].shape[statements[0].row]
+    cost = CHUNK_WORK + 16 * sum(map(size_in_bytes, sums))  # each chunk clears and adds its sums
+    chunks = min(MOST_CHUNKS, 2 ** int(math.log2(max(1, sum(map(_work, statements)) // cost))))
+    if chunks > 1 and not is_serial:
+        stage.chunk = -(-stage.rows // (16 * chunks)) * 16
+    stage.block = min(stage.chunk, _block_rows(stage))
+    for buffer in sums if stage.chunks > 1 else ():
+        size = padded(size_in_bytes(buffer)) // buffer.dtype.itemsize
+        stage.partial[buffer] = Buffer((stage.chunks, size), buffer.dtype)
+    return stage
+
+
+def _work(statement: Statement) -> int:
+    is_function = "(" in statement.formula and not statement.formula.startswith(("where", "abs"))
+    return statement.size * (8 if is_function else 1)
+
+
+def _block_rows(stage: Stage) -> int:
+    row_bytes, least = {}, 32
+    for statement in stage.statements:
+        for view in (statement.out, *statement.reads):
+            buffer, axes = view.buffer, view.moved_by(statement.row)
+            if axes and buffer not in stage.registers:
+                row_bytes[buffer] = size_in_bytes(buffer) // buffer.shape[axes[0]]
+                if buffer.strides and buffer.strides[axes[0]] == 1 and len(buffer.shape) > 1:
+                    least = max(least, COLUMN_BYTES // buffer.dtype.itemsize)
+    fitting = BLOCK_BYTES // max(1, sum(row_bytes.values())) // 32 * 32
+    return max(least, min(fitting, 1024))
+
+
+class Workspace:
+    """One allocation for a call: whole temporaries, then a block's worth for each worker."""
+
+    def __init__(self, stages: list[Stage]) -> None:
+        self.size = self.block_size = 0
+        self.free: dict[int, list[int]] = defaultdict(list)
+        last_use = {
+            view.buffer.root: stage
+            for stage in stages
+            for statement in stage.statements
+            for view in (statement.out, *statement.reads)
+        }
+        expiring = defaultdict(list)
+        for buffer, stage in last_use.items():
+            expiring[stage].append(buffer)
+        for stage in stages:
+            self.place_blocks(stage)
+            for buffer in [*(s.result for s in stage.statements), *stage.partial.values()]:
+                if buffer.slot is None and buffer not in stage.registers:
+                    self.place(buffer)
+            for buffer in [*expiring[stage], *stage.partial.values()]:
+                if buffer.slot == WORKSPACE and buffer not in stage.blocked:
+                    self.free[padded(size_in_bytes(buffer))].append(buffer.offset)
+
+    def place(self, buffer: Buffer) -> None:
+        size = padded(size_in_bytes(buffer))
+        buffer.slot = WORKSPACE
+        buffer.strides = buffer.strides or packed_strides(buffer.shape, buffer.order)
+        if self.free[size]:
+            buffer.offset = self.free[size].pop()
+        else:
+            buffer.offset, self.size = self.size, self.size + size
+
+    def place_blocks(self, stage: Stage) -> None:
+        offset = 0
+        for buffer in stage.blocked:
+            shape = stage.block_shape(buffer)
+            buffer.slot, buffer.offset = WORKSPACE, offset
+            buffer.strides = packed_strides(shape, buffer.order)
+            offset += padded(math.prod(shape) * buffer.dtype.itemsize)
+        self.block_size = max(self.block_size, offset)
