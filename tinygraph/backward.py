@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from heapq import heapify, heappop, heappush
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import lru_cache
+from heapq import heappop, heappush
+from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from tinygraph.arrays import to_array
 from tinygraph.dispatch import implements
@@ -19,11 +22,14 @@ from tinygraph.tensor import Tensor, operand, wrap
 # Told of each step: the result, which input, the result's gradient, the input's share.
 Watcher = Callable[[Tensor, int, Any, Any], None]
 
+ONE = np.float64(1)
 
-class Piece(NamedTuple):
+
+@dataclass(slots=True)
+class Piece:
     """A gradient for some entries only, so that a loop over `x[i]` takes linear time."""
 
-    assemble: Callable[[tuple[int, ...], list[Piece]], Any]
+    assemble: Callable[[tuple[int, ...], Sequence[Piece]], Any]
     key: Any
     gradient: Any
 
@@ -55,15 +61,18 @@ def backpropagate(
     if mode.debug:
         with using(mode._replace(debug=False)):
             return backpropagate(seeds, tag, targets, record, watch or _check_finite)
-    with np.errstate(all="ignore"):
-        if not (record or watch):
-            # A 0 * inf that matters ends as a NaN, so most passes need not look for it.
-            found = _sweep(seeds, tag, targets, record, watch, careful=False)
-            if not any(map(_has_nan, found.values())):
-                return found
-        return _sweep(seeds, tag, targets, record, watch, careful=True)
+    if not (record or watch):
+        # A 0 * inf that matters ends as a NaN, so most passes need not look for it.
+        found = _sweep(seeds, tag, targets, False, None, False)
+        for g in found.values():
+            if _has_nan(g):
+                break
+        else:
+            return found
+    return _sweep(seeds, tag, targets, record, watch, True)
 
 
+@np.errstate(all="ignore")
 def _sweep(
     seeds: Sequence[tuple[Tensor, Any]],
     tag: int,
@@ -73,26 +82,24 @@ def _sweep(
     careful: bool,
 ) -> dict[Tensor, Any]:
     found = {}
-    wanted = {tensor._order for tensor in targets or ()}
-    oldest = min(wanted, default=0)
+    wanted = {tensor._order for tensor in targets} if targets else ()
+    oldest = min(wanted) if wanted else 0
     waiting: dict[int, list[Any]] = {}  # by order: [tensor, the sum of its shares, its pieces...]
+    heap: list[int] = []
     for tensor, seed in seeds:
-        entry = waiting.setdefault(tensor._order, [tensor, None])
-        entry[1] = seed if entry[1] is None else entry[1] + seed
-    heap = [-order for order in waiting]
-    heapify(heap)
+        if tensor._order in waiting:
+            seed = waiting[tensor._order][1] + seed
+        else:
+            heappush(heap, -tensor._order)
+        waiting[tensor._order] = [tensor, seed]
 
     while heap and (order := -heappop(heap)) >= oldest:
         entry = waiting.pop(order)
-        tensor, g = entry[0], entry[1]
-        if len(entry) > 2:
-            assembled = entry[2].assemble(tensor.shape, entry[2:])
-            g = assembled if g is None else g + assembled
+        tensor, g = entry if len(entry) == 2 else _with_pieces(*entry)
         node = tensor.node
-        if order in wanted or (node is None and targets is None):
-            found[tensor] = g
-            continue
-        if node is None:
+        if node is None or order in wanted:
+            if targets is None or order in wanted:
+                found[tensor] = g
             continue
         op, values, params = node.op, node.values, node.params
         out, args = tensor._value, values
@@ -100,7 +107,9 @@ def _sweep(
             out, args = tensor, list(map(as_recorded, node.inputs, values))
         shares = op.joint_rule(g, out, *args, **params) if op.joint_rule else None
 
-        for i, x in enumerate(node.inputs):
+        i = -1
+        for x in node.inputs:
+            i += 1
             if type(x) in NUMBERS or not x._tags & tag:
                 continue
             if shares is not None:
@@ -109,51 +118,65 @@ def _sweep(
                 raise TypeError(f"{op.name} has no gradient rule for input {i}")
             elif (rule := op.rules[i]) is None:
                 continue
-            else:
-                share = rule(g, out, *args, **params) if params else rule(g, out, *args)
-            if careful and op.is_elementwise and share is not g:
-                share = without_zero_times_infinity(share, g)
-            if watch:
-                watch(tensor, i, g, share)
+            elif params or len(args) > 2:
+                share = rule(g, out, *args, **params)
+            else:  # the same call, which Python makes sooner without the stars
+                share = rule(g, out, args[0], args[1]) if len(args) == 2 else rule(g, out, args[0])
+            if careful:
+                if op.is_elementwise and share is not g:
+                    share = without_zero_times_infinity(share, g)
+                if watch:
+                    watch(tensor, i, g, share)
 
-            if (into := waiting.get(x._order)) is None:
-                into = waiting[x._order] = [x, None]
-                heappush(heap, -x._order)
             kind, value = type(share), values[i]
-            if kind is Piece:
-                into.append(share)
-                continue
-            if kind is not type(value) or (
-                kind is np.ndarray and (share.shape != value.shape or share.dtype != value.dtype)
-            ):
+            if kind is not type(value):
+                share = share if kind is Piece else conform(share, node, i)
+            elif kind is ndarray and (share.shape != value.shape or share.dtype != value.dtype):
                 share = conform(share, node, i)
-            into[1] = share if into[1] is None else into[1] + share
+            if x._order not in waiting:
+                waiting[x._order] = [x, None, share] if kind is Piece else [x, share]
+                heappush(heap, -x._order)
+            elif kind is Piece:
+                waiting[x._order].append(share)
+            else:
+                entry = waiting[x._order]
+                entry[1] = share if entry[1] is None else entry[1] + share
     return found
+
+
+def _with_pieces(tensor: Tensor, g: Any, *pieces: Piece) -> tuple[Tensor, Any]:
+    assembled = pieces[0].assemble(tensor.shape, pieces)
+    return tensor, assembled if g is None else g + assembled
 
 
 def conform(share: Any, node: Node, i: int) -> Any:
     """Give a rule's result the shape and dtype of input `i`: undo broadcasting and promotion."""
     value = node.values[i]
-    if type(share) in NUMBERS:
-        share = np.full(value.shape, share, value.dtype)
-    elif share is None:
-        raise TypeError(f"the gradient rule of {node.op.name} for input {i} returned None")
-    else:
-        share = operand(share)
-    if share.shape != value.shape:
-        added = share.ndim - value.ndim
-        stretched = [added + axis for axis, size in enumerate(value.shape) if size == 1]
-        if added < 0 or any(
-            size not in (1, got) for size, got in zip(value.shape, share.shape[added:], strict=True)
-        ):
+    if type(share) is not ndarray:
+        if share is None:
+            raise TypeError(f"the gradient rule of {node.op.name} for input {i} returned None")
+        share = (
+            np.full(value.shape, share, value.dtype) if type(share) in NUMBERS else operand(share)
+        )
+    if share.shape != (shape := value.shape):
+        if (axes := _broadcast_axes(shape, share.shape)) is None:
             raise ValueError(
                 f"the gradient rule of {node.op.name} returned shape {share.shape} "
-                f"for input {i}, which has shape {value.shape}"
+                f"for input {i}, which has shape {shape}"
             )
-        share = np.add.reduce(share, (*range(added), *stretched))
-        if stretched:
-            share = share.reshape(value.shape)
+        share = np.add.reduce(share, axes)
+        if 1 in shape:
+            share = share.reshape(shape)
     return share if share.dtype == value.dtype else share.astype(value.dtype)
+
+
+@lru_cache(maxsize=1024)
+def _broadcast_axes(shape: tuple[int, ...], stretched: tuple[int, ...]) -> tuple[int, ...] | None:
+    """The axes along which `shape` is repeated to fill `stretched`, or None if it cannot."""
+    added = len(stretched) - len(shape)
+    if added < 0 or any(n not in (1, got) for n, got in zip(shape, stretched[added:], strict=True)):
+        return None
+    return (*range(added), *[added + axis for axis, n in enumerate(shape) if n == 1])
 
 
 def raw(x: Any) -> Any:
@@ -161,7 +184,9 @@ def raw(x: Any) -> Any:
 
 
 def _has_nan(x: Any) -> Any:
-    return np.count_nonzero(x != x) > 0 if type(x) is np.ndarray else x != x
+    if type(x) is ndarray:
+        x = np.vdot(x, x)  # one quick pass; squares cannot cancel, so only a NaN gives a NaN
+    return x != x
 
 
 def without_zero_times_infinity(share: Any, g: Any) -> Any:
@@ -179,20 +204,19 @@ def _check_finite(tensor: Tensor, i: int, g: Any, share: Any) -> None:
         )
 
 
-def fresh(gradients: Sequence[Any], taken: Sequence[Any] = ()) -> list[np.ndarray]:
-    """Arrays that the user may write to: views and repeats are copied."""
-    seen = set(map(id, taken))
-    arrays = []
-    for g in gradients:
-        owned = type(g) is np.ndarray and g.base is None and g.flags.writeable
-        arrays.append(g if owned and id(g) not in seen else np.array(g))
-        seen.add(id(g))
-    return arrays
+def fresh(g: Any, taken: set[int]) -> np.ndarray:
+    """An array that the user may write to: a view, or one whose id is `taken`, is copied."""
+    if type(g) is ndarray and g.base is None and g.flags.writeable and id(g) not in taken:
+        taken.add(id(g))
+        return g
+    return np.array(g)
 
 
 def seed_for(output: Tensor, gradient: Any = None) -> Any:
     """The gradient that a backward pass starts from."""
     if gradient is None:
+        if type(output._value) is np.float64:
+            return ONE
         if output.size != 1:
             raise ValueError(
                 f"a gradient needs a scalar output, and this one has shape {output.shape}. Take "
@@ -217,6 +241,6 @@ def accumulate_into_leaves(output: Tensor, gradient: Any) -> None:
             "this Tensor depends on no Tensor with requires_grad=True, or was made under no_grad"
         )
     seed = raw(seed_for(output, gradient))
-    found = backpropagate([(output, seed)])
-    for leaf, g in zip(found, fresh(list(found.values()), [seed]), strict=True):
-        leaf._grad = g if leaf._grad is None else np.asarray(leaf._grad + g)
+    taken = {id(seed)}
+    for leaf, g in backpropagate([(output, seed)]).items():
+        leaf._grad = fresh(g, taken) if leaf._grad is None else np.asarray(leaf._grad + g)

@@ -4,6 +4,7 @@ A label that a loss cannot read raises `ValueError`. Under `tg.compile`, where l
 known in advance, it makes the loss and its gradient NaN, or raises `IndexError`.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ from tinygraph.backward import raw
 from tinygraph.mode import TRACED
 from tinygraph.op import Op
 from tinygraph.ops import activations
-from tinygraph.ops.softmax import log_softmax
+from tinygraph.ops.elementwise import as_float
+from tinygraph.ops.softmax import log_softmax_op, softmax_op
 from tinygraph.ops.special import xlogy
 from tinygraph.tensor import Tensor, operand
 
@@ -36,7 +38,7 @@ def logistic(scores: Any, targets: Any) -> Any:
     array([ 0.69314718, 80.        ])
     """
     z, y = _paired(scores, targets)
-    return _logistic(z, _in_unit_interval(y, "logistic needs labels"))
+    return _logistic(z, _checked(y, _is_fraction, "logistic needs labels from 0 to 1"))
 
 
 def log_loss(probabilities: Any, targets: Any) -> Any:
@@ -46,9 +48,9 @@ def log_loss(probabilities: Any, targets: Any) -> Any:
     array([0.        , 0.69314718,        inf])
     """
     p, y = _paired(probabilities, targets)
-    y = _in_unit_interval(y, "log_loss needs labels")
-    # A NaN is let through, as by every other loss.
-    y = _checked(y, ~((p < 0) | (p > 1)), "log_loss needs probabilities between 0 and 1", p)
+    y = _checked(y, _is_fraction, "log_loss needs labels from 0 to 1")
+    if not (isinstance(p, Tensor) and p._logit):  # a sigmoid needs no check, and must stay known
+        p = _checked(p, lambda p: ~((p < 0) | (p > 1)), "log_loss needs probabilities from 0 to 1")
     with np.errstate(divide="ignore", invalid="ignore"):
         return 0 - (xlogy(y, p) + xlogy(1 - y, 1 - p))
 
@@ -60,7 +62,7 @@ def hinge(scores: Any, targets: Any) -> Any:
     array([0.5, 1.5])
     """
     z, y = _paired(scores, targets)
-    y = _checked(y, (y == 0) | (abs(y) == 1), "the hinge losses need labels 0 (or -1) and 1")
+    y = _checked(y, lambda y: y == np.sign(y), "the hinge losses need labels 0 (or -1) and 1")
     return activations.hinge(np.sign(y - 0.5) * z)
 
 
@@ -88,12 +90,14 @@ def cross_entropy(scores: Any, targets: Any) -> Any:
     if y.ndim == z.ndim:
         y = y.reshape(z.shape[:-1])
     classes = z.shape[-1]
-    valid = (y >= 0) & (y < classes)
-    if y.dtype.kind == "f":
-        valid = valid & (y == np.floor(y))
-    y = _checked(y, valid, f"cross_entropy needs class indices 0 to {classes - 1}", poison=classes)
-    rows = np.indices(y.shape, sparse=True)
-    return 0 - log_softmax(z)[(*rows, y if y.dtype.kind == "i" else y.astype(int))]
+
+    def is_class(y: Any) -> Any:
+        within = (y >= 0) & (y < classes)
+        return within & (y == np.floor(y)) if y.dtype.kind == "f" else within
+
+    y = y if y.dtype.kind == "f" or y.dtype == int else y.astype(int)
+    y = _checked(y, is_class, f"cross_entropy needs class indices 0 to {classes - 1}", classes)
+    return _cross_entropy(as_float(z), y if y.dtype == int else y.astype(int))
 
 
 def _paired(scores: Any, targets: Any) -> tuple[Any, Any]:
@@ -110,25 +114,24 @@ def _paired(scores: Any, targets: Any) -> tuple[Any, Any]:
     return z, y if y.dtype.kind == "f" else y.astype(z.dtype)
 
 
-def _checked(y: Any, valid: Any, need: str, source: Any = None, poison: float = np.nan) -> Any:
-    if isinstance(valid, Tensor) and valid._tags & TRACED:
-        return np.where(valid, y, poison)
-    valid = raw(valid)
-    if np.count_nonzero(valid) < np.size(valid):
-        wrong = np.asarray(raw(y if source is None else source))[~valid]
-        raise ValueError(f"{need}, and was given {wrong[0]}")
+def _checked(y: Any, is_valid: Callable[[Any], Any], need: str, poison: float = np.nan) -> Any:
+    if isinstance(y, Tensor) and y._tags & TRACED:
+        return np.where(is_valid(y), y, poison)
+    valid = is_valid(raw(y))
+    if np.count_nonzero(valid) < valid.size:
+        raise ValueError(f"{need}, and was given {np.asarray(raw(y))[~valid][0]}")
     return y
 
 
-def _in_unit_interval(y: Any, need: str) -> Any:
-    return _checked(y, (y >= 0) & (y <= 1), f"{need} 0 and 1, or between them")
+def _is_fraction(y: Any) -> Any:
+    return (y >= 0.0) & (y <= 1.0)
 
 
 def _sigmoid_minus(z: Any, y: Any) -> Any:
     """`sigmoid(z) - y`, which keeps its digits where both are near 1."""
     small = np.exp(-abs(z))
-    tail = small / (1 + small)
-    return np.where(z > 0, 1 - y - tail, tail - y)
+    tail = small / (1.0 + small)
+    return np.where(z > 0.0, 1.0 - y - tail, tail - y)
 
 
 def _sigmoid_slope(z: Any) -> Any:
@@ -147,8 +150,23 @@ _residual = Op.elementwise(
 )
 _logistic = Op.elementwise(
     "logistic_loss",
-    lambda z, y: np.maximum(z, 0) - y * z + np.log1p(np.exp(-abs(z))),
+    lambda z, y: np.maximum(z, 0.0) - y * z + np.log1p(np.exp(-abs(z))),
     lambda g, out, z, y: g * _residual(z, y),
     lambda g, out, z, y: -g * z,
     symbol="loss",
 )
+
+
+def _minus_log_probability(z: Any, y: Any) -> Any:
+    rows = (np.arange(len(y)),) if y.ndim == 1 else np.indices(y.shape, sparse=True)
+    return 0.0 - log_softmax_op.function(z, (y.ndim,))[(*rows, y)]
+
+
+def _cross_entropy_rule(g: Any, out: Any, z: Any, y: Any) -> Any:
+    if isinstance(y, Tensor) and y._tags & TRACED:  # the loss, which would raise, may go unused
+        g = np.where(y < z.shape[-1], g, np.nan)
+    is_target = y[..., None] == np.arange(z.shape[-1])
+    return g[..., None] * (softmax_op(z, axis=(y.ndim,)) - is_target)
+
+
+_cross_entropy = Op("cross_entropy", _minus_log_probability, _cross_entropy_rule, symbol="loss")

@@ -13,9 +13,10 @@ from tinygraph.arrays import USUAL, is_sparse, to_array
 from tinygraph.escapes import user_line
 from tinygraph.graph import NUMBERS, Node
 from tinygraph.mode import MODE, NAMED, TRACED
-from tinygraph.tensor import Tensor, holds_tensor, operand, wrap
+from tinygraph.tensor import Tensor, holds_tensor, new, operand, wrap
 
 Rule = Callable[..., Any]
+PLAIN = USUAL | NUMBERS
 
 
 class Op:
@@ -95,15 +96,20 @@ class Op:
         try:
             if tags & TRACED and mode.outline:
                 value = mode.outline(self, values, params)
-            else:
-                value = self.function(*values, **params) if params else self.function(*values)
-                if type(value) not in USUAL and not tags & TRACED:
-                    value = to_array(value, copy=False)
+            elif params or len(values) != 2:
+                value = self.function(*values, **params)
+            else:  # the same call, which Python makes sooner without the stars
+                value = self.function(values[0], values[1])
+            if type(value) not in USUAL and not tags & TRACED:
+                value = to_array(value, copy=False)
         except (ValueError, IndexError) as error:
             self._name_operands(error, inputs)
             raise
-        tags &= mode.allowed
-        node = Node(self, inputs, values, params, mode.scope) if tags else None
+        node = None
+        if tags := tags & mode.allowed:
+            node = new(Node)
+            node.op, node.inputs, node.values = self, inputs, values
+            node.params, node.scope, node.line = params, mode.scope, None
         if mode.debug:
             self._check_finite(value, inputs, values, node)
         return wrap(value, tags & self._passes, node)
@@ -111,10 +117,10 @@ class Op:
     def _call_on_data(self, inputs: Sequence[Any], params: dict[str, Any]) -> Any:
         """Some operand is an array, a list or a DataFrame, or none is a Tensor."""
         kinds = set(map(type, inputs))
-        if kinds <= USUAL and not (params and self.ufunc):
+        if Tensor in kinds or (not kinds <= PLAIN and holds_tensor(inputs)):
+            return self.__call__(*map(_as_input, inputs), **params)
+        if kinds <= PLAIN and not kinds <= NUMBERS and not (params and self.ufunc):
             return self.function(*inputs, **params)
-        if Tensor in kinds or holds_tensor(inputs):
-            return self.__call__(*[_as_input(x) for x in inputs], **params)
         values = [x if type(x) in NUMBERS and kinds - NUMBERS else operand(x) for x in inputs]
         for value in values:
             self._refuse_sparse(value)

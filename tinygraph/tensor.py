@@ -17,6 +17,7 @@ from tinygraph.escapes import refuse_if_gradient_is_lost, refuse_if_traced
 from tinygraph.graph import Node
 from tinygraph.mode import GRADIENTS, MODE, NAMED, PARAMETER, TRACED
 
+new = object.__new__  # quicker than calling the class
 next_order = itertools.count().__next__  # a result is always younger than its inputs
 
 
@@ -42,7 +43,12 @@ def _in_place(name: str) -> Callable[[Tensor, Any], Tensor]:
 
 
 def _method(key: Any) -> Callable[..., Tensor]:
-    return lambda self, /, *args, **options: call_function(key, (self, *args), options)
+    def method(self: Tensor, /, *args: Any, **options: Any) -> Tensor:
+        if args or options:
+            return call_function(key, (self, *args), options)
+        return IMPLEMENTATIONS[key](self)
+
+    return method
 
 
 def _unary(name: str) -> Callable[[Tensor], Tensor]:
@@ -165,7 +171,7 @@ class Tensor:
 
     @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return getattr(self._value, "ndim", 0)
 
     @property
     def size(self) -> int:
@@ -185,6 +191,8 @@ class Tensor:
 
     def item(self, *index: Any) -> Any:
         """The only entry, or that at `index`, as a Python number."""
+        if type(self._value) is np.float64 and not (index or self._tags & TRACED):
+            return float(self._value)
         return self.data.item(*index)
 
     def tolist(self) -> Any:
@@ -306,7 +314,7 @@ class Tensor:
 
 def wrap(value: Any, tags: int = 0, node: Node | None = None) -> Tensor:
     """A Tensor around a value that is already ours: no checks, no copy."""
-    tensor = object.__new__(Tensor)
+    tensor = new(Tensor)
     tensor._value = value
     tensor._tags = tags
     tensor.node = node

@@ -53,6 +53,8 @@ def deliver(tree: Any) -> Any:
     """Tensors become arrays, unless an enclosing transform is recording."""
     if MODE.get().active:
         return tree
+    if type(tree) is Tensor:
+        return np.array(tree._value)
     leaves, structure = flatten(tree)
     return unflatten(
         structure, [np.array(x._value) if isinstance(x, Tensor) else x for x in leaves]
@@ -84,7 +86,8 @@ def record_call(f: Function, primals: Any, has_aux: bool) -> tuple[Any, Function
         gradients = [found[x] if x in found else np.zeros(x.shape, x.dtype) for x in variables]
         if record:
             return unflatten(structure, map(as_output, gradients))
-        return unflatten(structure, fresh(gradients, [seed for _, seed in seeds]))
+        taken = {id(seed) for _, seed in seeds}
+        return unflatten(structure, [fresh(g, taken) for g in gradients])
 
     return output, pull_back, aux
 

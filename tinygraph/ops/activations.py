@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from tinygraph.arrays import USUAL
 from tinygraph.dispatch import implements
 from tinygraph.graph import NUMBERS
 from tinygraph.op import Op, as_recorded
@@ -13,6 +14,9 @@ from tinygraph.tensor import Tensor, wrap
 
 
 def _logistic(x: Any) -> Any:
+    if type(x) in USUAL and x.dtype == float:  # fewer passes; from 37 on the result is 1 anyway
+        odds = np.exp(np.minimum(x, 40.0))
+        return odds / (1.0 + odds)
     small = np.exp(-abs(as_float(x)))  # never overflows, and kernels share it with softplus
     return np.maximum(small, x >= 0) / (1 + small)
 
@@ -22,7 +26,7 @@ def _softplus(x: Any) -> Any:
 
 
 plain_sigmoid = Op.elementwise(
-    "sigmoid", _logistic, lambda g, out, x: g * (out * (1 - out)), symbol="σ"
+    "sigmoid", _logistic, lambda g, out, x: g * (out * (1.0 - out)), symbol="σ"
 )
 softplus = Op.elementwise("softplus", _softplus, lambda g, out, x: g * plain_sigmoid(x))
 relu = Op.elementwise("relu", lambda x: np.maximum(x, 0), lambda g, out, x: kept(out != 0, g))
@@ -45,13 +49,20 @@ hinge.__doc__ = """`max(0, 1 - m)` of a margin `m`. The derivative at 1 is 0.
     array([2., 0.])
     """
 
+
+def _log_logistic(p: Any, z: Any, sign: int) -> Any:
+    z = as_float(z)
+    return np.minimum(z if sign > 0 else -z, 0.0) - np.log1p(np.exp(-abs(z)))
+
+
+def _log_logistic_by_score(g: Any, out: Any, p: Any, z: Any, sign: int) -> Any:
+    if type(out) in USUAL:  # 1 - p from log(p), in one pass; a kernel has the sigmoid at hand
+        return -(g * np.expm1(out)) if sign > 0 else g * np.expm1(out)
+    return g * plain_sigmoid(-z) if sign > 0 else -g * plain_sigmoid(z)
+
+
 # The log of p, which is sigmoid(z) for sign 1 and 1 - sigmoid(z) for sign -1, taken from z.
-log_of_sigmoid = Op.elementwise(
-    "log",
-    lambda p, z, sign: -_softplus(-z if sign > 0 else z),
-    None,
-    lambda g, out, p, z, sign: g * plain_sigmoid(-z) if sign > 0 else -g * plain_sigmoid(z),
-)
+log_of_sigmoid = Op.elementwise("log", _log_logistic, None, _log_logistic_by_score)
 log_of_sigmoid.written_as = plain_log
 log1p_of_sigmoid = Op.elementwise("log1p", log_of_sigmoid.function, *log_of_sigmoid.rules)
 log1p_of_sigmoid.written_as = log1p

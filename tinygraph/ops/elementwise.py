@@ -28,7 +28,7 @@ def _power(x: Any, y: Any) -> Any:
 def _power_by_base(g: Any, out: Any, x: Any, y: Any) -> Any:
     # x**0 is flat at 0 too, where y * x**-1 would be 0 * inf.
     if type(y) in NUMBERS:
-        return g * (2 * x) if y == 2 else g * (y * x ** (y - (y != 0)))
+        return g * (x + x) if y == 2 else g * (y * x ** (y - (y != 0)))
     return g * (y * x ** np.where((y == 0) & (x == 0), 0, y - 1.0))
 
 
@@ -105,13 +105,13 @@ minimum = ufunc(
     symbol="min",
     scalar="where(({0} < {1}) | ({0} != {0}), {0}, {1})",
 )
-square = ufunc(np.square, lambda g, out, x: g * (2 * x), symbol="x²", scalar="{0} * {0}")
-sqrt = ufunc(np.sqrt, lambda g, out, x: g / (2 * out), symbol="√")
+square = ufunc(np.square, lambda g, out, x: g * (x + x), symbol="x²", scalar="{0} * {0}")
+sqrt = ufunc(np.sqrt, lambda g, out, x: g / (out + out), symbol="√")
 exp = ufunc(np.exp, lambda g, out, x: g * out, scalar="exp({0})")
 expm1 = ufunc(np.expm1, lambda g, out, x: g * np.exp(x), scalar="expm1({0})")
 plain_log = ufunc(np.log, lambda g, out, x: g / x, scalar="log({0})")
 log1p = ufunc(np.log1p, lambda g, out, x: g / (1 + x), scalar="log1p({0})")
-tanh = ufunc(np.tanh, lambda g, out, x: g * (1 - out * out), scalar="tanh({0})")
+tanh = ufunc(np.tanh, lambda g, out, x: g * (1.0 - out * out), scalar="tanh({0})")
 sin = ufunc(np.sin, lambda g, out, x: g * np.cos(x))
 cos = ufunc(np.cos, lambda g, out, x: -g * np.sin(x))
 
@@ -139,7 +139,8 @@ def astype(x: Any, dtype: Any, copy: bool = True) -> Any:
 
 
 def as_float(x: Any) -> Any:
-    return x if type(x) is float or operand(x).dtype.kind == "f" else astype(x, float)
+    is_float = type(x) is float or (x if type(x) in USUAL else operand(x)).dtype.kind == "f"
+    return x if is_float else astype(x, float)
 
 
 detach.takes_sparse = True

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterator, Sequence
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -26,15 +27,32 @@ def _filled(key: Key, arrays: Iterator[Any]) -> Key:
     return tuple([next(arrays) if part is ARRAY else part for part in key])
 
 
+def _picks_rows(key: Key, arrays: Sequence[Any]) -> bool:
+    """`x[rows]`, for which NumPy's general indexing is several times slower than it need be."""
+    return len(key) == 1 and type(arrays[0]) is np.ndarray and arrays[0].dtype == np.intp
+
+
+def _index(x: Any, *arrays: Any, key: Key) -> Any:
+    if not arrays:
+        return x[key]
+    if _picks_rows(key, arrays) and x.ndim and x.flags.c_contiguous:
+        return x.take(arrays[0], 0)
+    return x[_filled(key, iter(arrays))]
+
+
 def _scatter(*inputs: Any, keys: Sequence[Key], shape: tuple[int, ...]) -> Any:
     total = np.zeros(shape, inputs[0].dtype)
     remaining = iter(inputs)
     for key in keys:
         part = next(remaining)
-        if ARRAY in key:
-            np.add.at(total, _filled(key, remaining), part)  # an index may repeat
-        else:
+        if ARRAY not in key:
             total[key] += part
+        elif _picks_rows(key, index := _filled(key, remaining)) and total.ndim > 1 and total.size:
+            width = total.size // len(total)
+            entries = (index[0] * width)[..., None] + np.arange(width)
+            np.add.at(total.ravel(), entries.ravel(), part.ravel())
+        else:
+            np.add.at(total, index, part)  # an index may repeat
     return total
 
 
@@ -48,14 +66,17 @@ def _gather(g: Any, out: Any, *inputs: Any, keys: Sequence[Key], shape: Any) -> 
     return shares
 
 
-def _assemble(shape: tuple[int, ...], pieces: list[Piece]) -> Any:
-    inputs = [x for piece in pieces for x in (piece.gradient, *piece.key[1])]
-    return scatter_op(*inputs, keys=tuple([piece.key[0] for piece in pieces]), shape=shape)
+def _assemble(shape: tuple[int, ...], pieces: Sequence[Piece]) -> Any:
+    inputs, keys = [], []
+    for piece in pieces:
+        keys.append(piece.key[0])
+        inputs += (piece.gradient, *piece.key[1])
+    return scatter_op(*inputs, keys=tuple(keys), shape=shape)
 
 
 index_op = Op(
     "index",
-    lambda x, *arrays, key: x[_filled(key, iter(arrays)) if arrays else key],
+    _index,
     lambda g, out, x, *arrays, key: Piece(_assemble, (key, arrays), g),
     symbol="[ ]",
 )
@@ -72,7 +93,9 @@ def split_key(index: Any) -> tuple[Key, list[Any]]:
             key.append(part)
         elif isinstance(part, slice):
             bounds = (part.start, part.stop, part.step)
-            key.append(slice(*[None if b is None else operator.index(b) for b in bounds]))
+            if not {int, NoneType}.issuperset(map(type, bounds)):
+                part = slice(*[None if b is None else operator.index(b) for b in bounds])
+            key.append(part)
         elif isinstance(part, np.integer):
             key.append(int(part))
         else:

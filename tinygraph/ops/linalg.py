@@ -1,12 +1,17 @@
 """Matrix products."""
 
-import operator
 from typing import Any
 
 import numpy as np
 
 from tinygraph.dispatch import implements
 from tinygraph.op import Op
+
+
+def _product(a: Any, b: Any) -> Any:
+    if type(a) is type(b) is np.ndarray and 0 < a.ndim < 3 and 0 < b.ndim < 3:
+        return a.dot(b)  # starts sooner than `@`, and reaches BLAS from any strides
+    return a @ b
 
 
 def swap_last(x: Any) -> Any:
@@ -17,19 +22,19 @@ def _matmul_by_left(g: Any, out: Any, a: Any, b: Any) -> Any:
     if b.ndim == 1:
         return g * b if a.ndim == 1 else g[..., None] * b
     if a.ndim == 1:
-        return b @ g if b.ndim == 2 else (b @ g[..., None])[..., 0]
-    return g @ swap_last(b)
+        return _product(b, g) if b.ndim == 2 else (b @ g[..., None])[..., 0]
+    return _product(g, swap_last(b))
 
 
 def _matmul_by_right(g: Any, out: Any, a: Any, b: Any) -> Any:
     if a.ndim == 1:
         return g * a if b.ndim == 1 else a[:, None] * g[..., None, :]
     if b.ndim == 1:
-        return g @ a if a.ndim == 2 else (g[..., None, :] @ a)[..., 0, :]
-    return swap_last(a) @ g
+        return _product(g, a) if a.ndim == 2 else (g[..., None, :] @ a)[..., 0, :]
+    return _product(swap_last(a), g)
 
 
-matmul = Op("matmul", operator.matmul, _matmul_by_left, _matmul_by_right, symbol="@")
+matmul = Op("matmul", _product, _matmul_by_left, _matmul_by_right, symbol="@")
 matmul.takes_sparse = True
 matmul.__doc__ = """`a @ b`. Either may be a constant SciPy sparse matrix or a DataFrame.
 

@@ -10,6 +10,8 @@ from tinygraph.dispatch import implements
 from tinygraph.op import Op
 from tinygraph.ops.declare import ufunc
 
+INTEGERS = {4: np.dtype(np.int32), 8: np.dtype(np.int64)}  # by size in bytes
+
 less = ufunc(np.less, symbol="<", scalar="{0} < {1}")
 less_equal = ufunc(np.less_equal, symbol="≤", scalar="{0} <= {1}")
 greater = ufunc(np.greater, symbol=">", scalar="{0} > {1}")
@@ -30,9 +32,9 @@ def kept(mask: Any, g: Any) -> Any:
     """`np.where(mask, g, 0)`, sooner for the plain values of a first-order pass."""
     if type(mask) is np.bool_ and isinstance(g, np.generic):
         return g if mask else type(g)(0)
-    if type(mask) is type(g) is np.ndarray and g.size > 2000 and g.itemsize <= 8:
+    if type(mask) is type(g) is np.ndarray and g.size > 500 and g.itemsize in INTEGERS:
         # Multiplying the bits has no branch to mispredict, and clears infinities too.
-        return (g.view(f"i{g.itemsize}") * mask.astype(bool, copy=False)).view(g.dtype)
+        return (g.view(INTEGERS[g.itemsize]) * mask.astype(bool, copy=False)).view(g.dtype)
     return np.where(mask, g, 0)
 
 

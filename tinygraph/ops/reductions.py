@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from tinygraph.arrays import USUAL
 from tinygraph.dispatch import implements
 from tinygraph.op import Op
 from tinygraph.ops.elementwise import as_float, astype
@@ -13,6 +14,7 @@ from tinygraph.ops.shape import broadcast_op, reshape, transpose
 from tinygraph.tensor import operand
 
 Axes = tuple[int, ...]
+AXES = tuple(range(64))  # as many as NumPy allows
 
 
 def reduce(
@@ -27,9 +29,11 @@ def reduce(
 
 
 def as_axes(axis: Any, ndim: int) -> Axes:
+    if axis is None:
+        return AXES[:ndim]
     if type(axis) is int and -ndim <= axis < ndim:
         return (axis % ndim,)
-    return tuple(range(ndim)) if axis is None else normalize_axis_tuple(axis, ndim)
+    return normalize_axis_tuple(axis, ndim)
 
 
 def with_axes(reduced: Any, x: Any, axis: Axes) -> Any:
@@ -40,7 +44,7 @@ def with_axes(reduced: Any, x: Any, axis: Axes) -> Any:
 
 
 def count(x: Any, axis: Axes) -> int:
-    return math.prod([x.shape[i] for i in axis])
+    return x.size if len(axis) == x.ndim else math.prod([x.shape[i] for i in axis])
 
 
 def axes_last(x: Any, axis: Axes) -> tuple[Any, list[int]]:
@@ -51,11 +55,13 @@ def axes_last(x: Any, axis: Axes) -> tuple[Any, list[int]]:
 
 
 def _spread(g: Any, out: Any, x: Any, axis: Axes, keepdims: bool) -> Any:
-    return broadcast_op(with_axes(g, x, axis), shape=x.shape)
+    stretch = broadcast_op.function if type(g) in USUAL else broadcast_op
+    return stretch(with_axes(g, x, axis), shape=x.shape)
 
 
 def _mean(x: Any, axis: Axes, keepdims: Any) -> Any:
-    return np.add.reduce(as_float(x), axis, keepdims=keepdims) / count(x, axis)
+    x = operand(as_float(x))
+    return np.add.reduce(x, axis, keepdims=keepdims) / count(x, axis)
 
 
 def _share_among_ties(g: Any, out: Any, x: Any, axis: Axes, keepdims: bool) -> Any:

@@ -1,5 +1,6 @@
 """Ops that rearrange entries."""
 
+import math
 import operator
 from collections.abc import Sequence
 from itertools import accumulate
@@ -14,9 +15,12 @@ from tinygraph.tensor import Tensor, operand
 
 
 def _stretch(x: Any, shape: tuple[int, ...]) -> Any:
-    if not isinstance(x, np.generic):
-        return np.broadcast_to(x, shape)
-    return np.ndarray(shape, x.dtype, x, 0, (0,) * len(shape))  # the same, in a tenth of the time
+    """`np.broadcast_to`, which is slow to start."""
+    if isinstance(x, np.generic):
+        return np.ndarray(shape, x.dtype, x, 0, (0,) * len(shape))
+    if type(x) is np.ndarray and x.ndim == len(shape) and 0 < math.prod(shape) < 5000:
+        return np.full(shape, x)
+    return np.broadcast_to(x, shape)
 
 
 def _split_gradient(g: Any, out: Any, *parts: Any, axis: int) -> list[Any]:
