@@ -10,6 +10,7 @@ from tinygraph.arrays import is_sparse
 from tinygraph.mode import MODE, using
 from tinygraph.tensor import Tensor
 from tinygraph.transforms import unused_tag
+from tinygraph.tree import flatten, paths, unflatten
 
 
 def record_call(function: Callable[..., Any], args: Sequence[Any]) -> Any:
@@ -18,7 +19,7 @@ def record_call(function: Callable[..., Any], args: Sequence[Any]) -> Any:
         names = _argument_names(function, len(args))
         # A lone int is the point to evaluate at; among others it may be a count or an axis.
         args = [float(args[0])] if len(args) == 1 and type(args[0]) is int else args
-        return function(*map(_as_named, args, names))
+        return function(*map(_with_names, args, names))
 
 
 def _argument_names(function: Callable[..., Any], count: int) -> list[str]:
@@ -31,15 +32,14 @@ def _argument_names(function: Callable[..., Any], count: int) -> list[str]:
     return names[:count] + spare[len(names) :]
 
 
+def _with_names(argument: Any, name: str) -> Any:
+    leaves, structure = flatten(argument)
+    names = [name + "".join(f"[{key!r}]" for key in path) for path in paths(argument)]
+    return unflatten(structure, map(_as_named, leaves, names))
+
+
 def _as_named(x: Any, name: str) -> Any:
-    if isinstance(x, Tensor):
-        if x.name or x.node:
-            return x
-        return Tensor(x.data, x.requires_grad, name)  # the caller's Tensor keeps its own name
-    if isinstance(x, dict):
-        return {key: _as_named(item, f"{name}[{key!r}]") for key, item in x.items()}
-    if isinstance(x, list | tuple):
-        items = [_as_named(item, f"{name}[{i}]") for i, item in enumerate(x)]
-        return type(x)(*items) if hasattr(x, "_fields") else type(x)(items)
-    is_data = isinstance(x, float | np.floating) or hasattr(x, "__array__") or is_sparse(x)
+    if isinstance(x, Tensor):  # the caller's own Tensor keeps its name, or its lack of one
+        return x if x.name or x.node else Tensor(x.data, x.requires_grad, name)
+    is_data = isinstance(x, float) or hasattr(x, "__array__") or is_sparse(x)
     return Tensor(x, name=name) if is_data and not isinstance(x, np.integer) else x

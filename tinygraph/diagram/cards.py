@@ -68,7 +68,16 @@ class Card:
 
     @property
     def settings(self) -> str:
-        return settings(self.params, max((x.tensor.ndim for _, x in self.sources), default=0))
+        ndim = max((x.tensor.ndim for _, x in self.sources), default=0)
+        return settings(self.op, self.params, ndim) if self.op else ""
+
+    def rule(self, i: int, g: Any, *values: Any) -> Any:
+        """Operand `i`'s share of `g`. The result and the operands are the card's, unless given."""
+        assert self.op
+        values = values or (self.value, *self.operand_values)
+        if self.op.joint_rule:
+            return self.op.joint_rule(g, *values, **self.params)[i]
+        return self.op.rules[i](g, *values, **self.params)  # type: ignore[misc]
 
 
 def lay_out(outputs: Sequence[Tensor]) -> tuple[list[Card], list[Card]]:

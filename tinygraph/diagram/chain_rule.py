@@ -128,15 +128,8 @@ def _notes_on_product(card: Card, source: Card, slope: Any, share: Any) -> list[
     return notes
 
 
-def _rule(card: Card, i: int, g: Any, out: Any, operands: list[Any]) -> Any:
-    assert card.op
-    if card.op.joint_rule:
-        return card.op.joint_rule(g, out, *operands, **card.params)[i]
-    return card.op.rules[i](g, out, *operands, **card.params)  # type: ignore[misc]
-
-
 def _apply_rule(card: Card, i: int, g: Any) -> Any:
-    return total([_rule(card, i, g, card.value, card.operand_values)], card.operands[i])
+    return total([card.rule(i, g)], card.operands[i])
 
 
 def _written_rule(card: Card, i: int) -> str:
@@ -157,8 +150,8 @@ def _written_rule(card: Card, i: int) -> str:
     operands = [stand_in(x.value, x.term) if isinstance(x, Card) else x for x in card.operands]
     g, out = stand_in(card.gradient, Term(_nabla(card))), stand_in(card.value, card.term)
     try:
-        share = _rule(card, i, g, out, operands)
-    except (TypeError, AttributeError):  # a user's rule may be written for arrays only
+        share = card.rule(i, g, out, *operands)
+    except Exception:  # a user's rule may be written for arrays only
         return ""
     if type(share) is Piece:
         return f"{_nabla(card)} at the entries that were read"

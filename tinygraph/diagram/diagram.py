@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -39,6 +40,7 @@ class Diagram:
     True
     """
 
+    _title: str
     _view: View
     _direction: str | None
     _values: bool
@@ -85,10 +87,10 @@ class Diagram:
         is_collapsed = self._view.has_collapsed_boxes
         other = choose_view(self._view.cards, not is_collapsed, self._max_nodes)
         views = [self._view] + [other] * (other.has_collapsed_boxes != is_collapsed)
-        return to_page(views, lambda view: render_svg(self._dot(view)), self._values)
+        return to_page(self._title, views, lambda view: render_svg(self._dot(view)), self._values)
 
     def __str__(self) -> str:
-        return to_table(self._view, self._values)
+        return to_table(self._view, self._values, getattr(sys.stdout, "encoding", None) or "utf-8")
 
     __repr__ = __str__
 
@@ -128,7 +130,8 @@ def draw(
     """The graph behind a Tensor, with each value and its gradient. No `.grad` changes.
 
     `target` is a Tensor, a list or dict of them, or a function to call on `args`, such as
-    `tg.grad(f)`. A compiled function is drawn with its fused groups.
+    `tg.grad(f)`. The gradients are those of the first output, if it is a scalar. A compiled
+    function is drawn with its fused groups.
 
     Args:
         direction: "LR", "TB", "RL" or "BT". By default left to right, unless that is too wide.
@@ -164,11 +167,11 @@ def draw(
         )
     _attach_labels(cards, labels or {})
     if values:
-        _add_numbers(cards, ends, gradient, needs_gradients=backward or gradient is not None)
+        _add_numbers(cards, ends[0], gradient, needs_gradients=backward or gradient is not None)
     elif backward:
         raise ValueError("backward=True needs values: not values=False, nor a compiled function")
     view = choose_view(cards, _checked_boxes(collapse, cards), max_nodes)
-    return Diagram(view, direction, values, backward, max_nodes)
+    return Diagram(ends[0].title, view, direction, values, backward, max_nodes)
 
 
 def _tensors_in(tree: Any) -> list[Tensor]:
@@ -202,18 +205,18 @@ def _attach_labels(cards: list[Card], labels: Mapping[Tensor, Sequence[Any]]) ->
         card.labels = [printable(name) for name in labels.get(card.tensor, ())]
 
 
-def _add_numbers(cards: list[Card], ends: list[Card], seed: Any, needs_gradients: bool) -> None:
-    output = ends[0].tensor
+def _add_numbers(cards: list[Card], end: Card, seed: Any, needs_gradients: bool) -> None:
+    output = end.tensor
     refuse_if_traced(output._tags, "drawing values")
-    has_gradients = len(ends) == 1 and output._tags & PARAMETER
+    has_gradients = output._tags & PARAMETER
     if needs_gradients and not has_gradients:
-        raise ValueError("a backward pass needs one output, made from a requires_grad=True Tensor")
+        raise ValueError("a backward pass needs an output made from a requires_grad=True Tensor")
     if needs_gradients and seed is None and output.size != 1:
         raise ValueError(f"the output has shape {output.shape}: draw its sum, or pass gradient=")
     with using(Mode()), np.errstate(all="ignore"):  # so that debug_nans lets a NaN be drawn
         mark_forward_faults(cards)
         if has_gradients and (seed is not None or output.size == 1):
-            add_gradients(cards, ends[0], seed_for(output, seed))
+            add_gradients(cards, end, seed_for(output, seed))
 
 
 def _checked_boxes(collapse: Any, cards: list[Card]) -> bool | Collection[str]:

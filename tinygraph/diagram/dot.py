@@ -74,10 +74,9 @@ def _add_nodes(graph: Digraph, faces: Faces, depth: int) -> None:
 
 
 def _add_op(graph: Digraph, card: Card) -> None:
-    label, is_round = op_face(card)
-    size = {"shape": "circle" if is_round else "ellipse", "width": "0.46", "height": "0.46"}
-    style = {"style": "filled", "color": "#1f2937", "margin": "0.01", "class": "op"}
-    graph.node(_entrance(card), label, id=_entrance(card), **size, **style)
+    size = {"width": "0.46", "height": "0.46", "margin": "0.01"}
+    style = {"style": "filled", "color": "#1f2937", "fontcolor": "#ffffff", "class": "op"}
+    graph.node(_entrance(card), id=_entrance(card), **op_face(card), **size, **style)
 
 
 def _style(kind: str, dashed: bool = False) -> dict[str, str]:
@@ -93,6 +92,8 @@ def _style(kind: str, dashed: bool = False) -> dict[str, str]:
 
 def _pile_style(pile: Pile) -> dict[str, str]:
     kind = pile.box.kind if pile.box else "scope"
+    if kind == "scope" and any(card.role == "output" for card in pile.results):
+        kind = "output"
     kind = "fault" if any(card.fault for card in pile.results) else kind
     style = _style(kind, dashed=not pile.box)
     style["class"] += " pile" + " collapsed" * bool(pile.box)

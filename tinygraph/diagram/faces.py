@@ -1,20 +1,22 @@
-"""What is written on each node, as Graphviz's HTML-like labels."""
+"""What is written on each node, as Graphviz labels."""
 
 import html
 import re
 from textwrap import wrap
 
 import numpy as np
+from graphviz import nohtml
 
 from tinygraph.arrays import is_sparse
 from tinygraph.diagram.cards import Box, Card
-from tinygraph.diagram.formulas import INFIX, subscript
+from tinygraph.diagram.formulas import INFIX, Term, subscript
 from tinygraph.diagram.view import Pile
 from tinygraph.diagram.wording import clipped, lines, one_line, printable
 
 # page.css finds text by these colours.
 BLACK, GREY, RED, ALARM = "#111827", "#6b7280", "#b4372f", "#dc2626"
-DIVIDER = '<tr><td colspan="3" height="5" border="1" sides="B" color="#d1d5db"></td></tr>'
+GAP = '<td width="6"></td>'  # a table has five columns: three, and two gaps
+DIVIDER = '<tr><td colspan="5" height="5" border="1" sides="B" color="#d1d5db"></td></tr>'
 MOST_LABELS, MOST_RESULTS = 8, 3
 
 
@@ -38,13 +40,18 @@ def box_face(box: Box) -> str:
     return _table(rows + [_row(_text(line, GREY, 9)) for line in wrap(printable(box.note), 36)])
 
 
-def op_face(card: Card) -> tuple[str, bool]:
-    """The label of an op, and whether it fits in a circle."""
+def op_face(card: Card) -> dict[str, str]:
+    """The label of an op, and a font size and shape to suit it."""
     symbol, below = _caption(card)
-    words = re.split("(?<=_)", symbol, maxsplit=1) if len(symbol) > 8 else [symbol]
-    size = 13 if len(symbol) == 1 else 11 if len(symbol) < 5 else 9
-    rows = [_text(word, "#ffffff", size) for word in words] + [_text(below, "#ffffff", 8)]
-    return f"<{'<br/>'.join(filter(None, rows))}>", max(map(len, [*words, below])) <= 10
+    rows = re.split("(?<=_)|(?<!,) ", symbol, maxsplit=1) if len(symbol) > 7 else [symbol]
+    rows = list(filter(None, [*rows, below]))
+    length = max(map(len, rows))
+    return {
+        # A plain label, unlike a table, stays centred in whichever font the viewer has.
+        "label": nohtml("\\n".join(map(_escaped, rows))),
+        "fontsize": "9" if len(rows) > 1 or length > 4 else "11" if length > 1 else "13",
+        "shape": "circle" if length <= 10 else "ellipse",
+    }
 
 
 def aside(words: str, colour: str = GREY) -> str | None:
@@ -56,12 +63,12 @@ def _caption(card: Card) -> tuple[str, str]:
     """An op's symbol with its constants, such as `1 −`, and a smaller line to go below it."""
     assert card.op
     symbol = printable(card.op.symbol)
-    if card.op.name == "index":
-        return subscript(card.params["key"]), ""
     slots = [
         "·" if isinstance(x, Card) else term.text
         for x, term in zip(card.operands, card.operand_terms, strict=True)
     ]
+    if card.op.name == "index":
+        return subscript(card.params["key"], list(map(Term, slots[1:]))), ""
     if set(slots) == {"·"}:
         return symbol, card.settings
     if symbol in INFIX and len(slots) == 2:
@@ -96,26 +103,31 @@ def _labelled_rows(card: Card, values: bool) -> list[str]:
             cells.append(_text(one_line(card.value[..., i]), size=10))
         if card.gradient is not None:
             cells.append(_text(f"∇ {one_line(card.gradient[..., i])}", RED, 10))
-        rows.append("<tr>" + "".join(f'<td align="left">{c} </td>' for c in cells) + "</tr>")
+        rows.append("<tr>" + GAP.join(f'<td align="left">{cell}</td>' for cell in cells) + "</tr>")
     if count > MOST_LABELS:
         more = f"and {count - MOST_LABELS:,} {'smaller' if by_size else 'more'}"
         rows.append(_row(_text(more, GREY, 9)))
     return rows
 
 
+def _escaped(text: str) -> str:
+    """In labels of both kinds, Graphviz reads entities and backslash codes."""
+    return html.escape(text).replace("\\", "\\\\")
+
+
 def _text(text: str, colour: str = "", size: int = 11, bold: bool = False) -> str:
     if not text:
         return ""
-    text = html.escape(text).replace("\\", "\\\\")  # Graphviz reads \N and its kin even here
-    text = f"<b>{text}</b>" if bold else text
+    text = f"<b>{_escaped(text)}</b>" if bold else _escaped(text)
     attributes = f' color="{colour}"' * bool(colour) + f' point-size="{size}"' * (size != 11)
     return f"<font{attributes}>{text}</font>" if attributes else text
 
 
 def _row(left: str, right: str = "") -> str:
     if right:
-        return f'<tr><td align="left" colspan="2">{left} </td><td align="right">{right}</td></tr>'
-    return f'<tr><td align="left" colspan="3">{left}</td></tr>'
+        cells = f'<td align="left" colspan="3">{left}</td>{GAP}<td align="right">{right}</td>'
+        return f"<tr>{cells}</tr>"
+    return f'<tr><td align="left" colspan="5">{left}</td></tr>'
 
 
 def _table(rows: list[str]) -> str:

@@ -50,7 +50,8 @@ def formula(op: Op, operands: Sequence[Term], params: dict[str, Any]) -> Term:
     if op.name == "index":
         return Term(first.within(ATOM) + subscript(params["key"], operands[1:]))
     texts = [x.text for x in operands[:MOST_OPERANDS]] + ["…"] * (len(operands) > MOST_OPERANDS)
-    return Term(f"{symbol if len(symbol) == 1 else printable(op.name)}({', '.join(texts)})")
+    name = symbol if len(symbol) == 1 or op.name.startswith(op.symbol) else printable(op.name)
+    return Term(f"{name}({', '.join(texts)})")
 
 
 def subscript(key: Sequence[Any], arrays: Sequence[Term] = ()) -> str:
@@ -68,13 +69,16 @@ def subscript(key: Sequence[Any], arrays: Sequence[Term] = ()) -> str:
     return f"[{', '.join(map(written, key))}]"
 
 
-def settings(params: dict[str, Any], ndim: int) -> str:
+def settings(op: Op, params: dict[str, Any], ndim: int) -> str:
     """The static arguments that the result's shape does not already give away."""
     words = []
     for key, value in params.items():
         if key == "axis":
             axes = value if isinstance(value, tuple) else (value,)
-            words += [f"axis {', '.join(map(str, axes))}"] * (len(axes) < ndim and ndim > 1)
+            is_partial = value is not None and len(axes) < ndim
+            words += [f"axis {', '.join(map(str, axes))}"] * is_partial
+        elif key == "key" and op.name != "index" and isinstance(value, tuple):
+            words.append(subscript(value))
         elif key == "dtype":
             words.append(str(value))
         elif key not in ("shape", "keepdims", "key", "keys") and (key != "axes" or ndim > 2):

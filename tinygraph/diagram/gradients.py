@@ -8,6 +8,7 @@ import numpy as np
 from tinygraph.backward import Piece, backpropagate, conform, without_zero_times_infinity
 from tinygraph.diagram.cards import Card
 from tinygraph.diagram.wording import entries
+from tinygraph.ops.activations import plain_sigmoid
 from tinygraph.tensor import Tensor
 
 
@@ -15,6 +16,7 @@ def add_gradients(cards: list[Card], output: Card, seed: Any) -> None:
     """Fill in each card's gradient and shares. No `.grad` changes."""
     by_tensor = {card.tensor: card for card in cards}
     faults = _Faults(" in the backward pass")
+    exact: dict[Card, list[Any]] = defaultdict(list)
 
     def watch(tensor: Tensor, i: int, g: Any, share: Any) -> None:
         if not (card := by_tensor.get(tensor)) or not tensor.node:
@@ -22,37 +24,40 @@ def add_gradients(cards: list[Card], output: Card, seed: Any) -> None:
         if type(share) is not Piece:
             share = conform(share, tensor.node, i)
         if tensor.node.op.written_as:
-            card, i = _retrace_as_written(card, g), 0
-        _send(card, i, share)
-        faults.look(card.operands[i], share.gradient if type(share) is Piece else share)
+            exact[card].append(share)
+        else:
+            card.shares[i] = share
+            faults.look(card.operands[i], share.gradient if type(share) is Piece else share)
 
     backpropagate([(output.tensor, seed)], watch=watch)
     received = defaultdict(list, {output: [seed]})
     for card in reversed(cards):
         if card in received:
             card.gradient = total(received.pop(card), card)
+        if card in exact:
+            _retrace_as_written(card, exact)
         for i, share in card.shares.items():
             received[card.operands[i]].append(share)
     if not _kind_of_fault(output.value):  # otherwise the fault to mend is in the forward pass
         faults.mark()
 
 
-def _send(card: Card, i: int, share: Any) -> None:
-    card.shares[i] = card.shares[i] + share if i in card.shares else share
+def _retrace_as_written(card: Card, exact: dict[Card, list[Any]]) -> None:
+    """The exact log of a sigmoid sends its share straight to `z`, past `p`, `1 - p` or `p[i]`.
 
-
-def _retrace_as_written(card: Card, g: Any) -> Card:
-    """The exact log of a sigmoid sends its gradient straight to `z`, past `p` and `1 - p`.
-
-    Give those two theirs by the plain rules. Returns the sigmoid, which passes on the exact one.
+    Give those their gradients by the plain rules, and carry the exact share on to the sigmoid.
     """
-    while card.op and card.op.name != "sigmoid":
-        share = card.op.rules[-1](g, card.value, *card.operand_values)  # type: ignore[misc]
-        g = without_zero_times_infinity(share, g)
-        _send(card, len(card.operands) - 1, g)
-        card = card.operands[-1]
-    card.is_exact = True
-    return card
+    assert card.op
+    carried = total(exact.pop(card), card)
+    if card.op is plain_sigmoid:
+        card.shares[0], card.is_exact = card.shares.get(0, 0) + carried, True
+    elif card.op.is_elementwise:
+        i = len(card.operands) - 1
+        card.shares[i] = without_zero_times_infinity(card.rule(i, card.gradient), card.gradient)
+        exact[card.operands[i]].append(carried)
+    else:  # it only moves entries
+        card.shares[0] = card.rule(0, card.gradient)
+        exact[card.operands[0]].append(card.rule(0, carried))
 
 
 def total(shares: list[Any], receiver: Card) -> Any:

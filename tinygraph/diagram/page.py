@@ -16,7 +16,7 @@ from tinygraph.diagram.view import Pile, View
 from tinygraph.mode import Mode, using
 
 
-def to_page(views: list[View], svg_of: Callable[[View], str], values: bool) -> str:
+def to_page(title: str, views: list[View], svg_of: Callable[[View], str], values: bool) -> str:
     """The reader sees the first view, and can switch to the second, if there is one."""
     cards = views[0].cards
     told = {node for view in views for node in view.nodes if isinstance(node, Card)}
@@ -27,7 +27,7 @@ def to_page(views: list[View], svg_of: Callable[[View], str], values: bool) -> s
         "views": [_describe_view(view, story, svg_of(view)) for view in views],
     }
     return Template(_read("page.html")).substitute(
-        title=html.escape(cards[-1].title),
+        title=html.escape(title),
         style=_read("page.css"),
         script=_read("viewport.js") + _read("page.js"),
         data=json.dumps(data, ensure_ascii=False).replace("<", "\\u003c"),  # no </script> in it

@@ -1,6 +1,5 @@
 """The forward and the backward pass as a table for a terminal."""
 
-import sys
 import unicodedata
 
 from tinygraph.diagram.cards import Card
@@ -14,7 +13,7 @@ PLAIN = str.maketrans(
 HEADINGS = ("name", "box", "made by", "shape", "value", "gradient", "")
 
 
-def to_table(view: View, values: bool) -> str:
+def to_table(view: View, values: bool, encoding: str = "utf-8") -> str:
     rows = []
     last = {view.node(card): i for i, card in enumerate(view.cards)}
     for node in sorted(last, key=last.__getitem__):  # a pile is complete only at its last card
@@ -23,7 +22,7 @@ def to_table(view: View, values: bool) -> str:
         for card in node.results if isinstance(node, Pile) else [node]:
             rows.append(_cells(card, values))
     columns = [
-        [heading, "-" * len(heading), *map(_encodable, cells)]
+        [heading, "-" * len(heading), *[_encodable(cell, encoding) for cell in cells]]
         for heading, *cells in zip(HEADINGS, *rows, strict=True)
         if any(cells)
     ]
@@ -46,9 +45,8 @@ def _path(node: Card | Pile) -> str:
     return "/".join(printable(box.title) for box in node.boxes)
 
 
-def _encodable(text: str) -> str:
+def _encodable(text: str, encoding: str) -> str:
     """Spell out what the terminal's encoding lacks, so that `print` never fails."""
-    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
     if text.encode(encoding, "ignore").decode(encoding) == text:
         return text
     return text.translate(PLAIN).encode(encoding, "backslashreplace").decode(encoding)
