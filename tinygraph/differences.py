@@ -60,9 +60,11 @@ def judge(
     finest = max(1e-7 * min(size or 1, 1), 1e-25)
     steps = 1e3 * step / 10.0 ** np.arange(np.log10(1e3 * step / finest) + 1)
     slopes = np.array([central(h) for h in steps])
-    errors = abs(np.diff(slopes, axis=0)) + [rounding(h) for h in steps[1:]]
+    noise = np.array([rounding(h) for h in steps])
+    agrees |= (near(slopes) & (noise < 1e-3 * abs(slopes))).any(axis=0)
+    errors = abs(np.diff(slopes, axis=0)) + noise[1:]
     errors[np.isnan(errors)] = np.inf
     best = errors.argmin(axis=0), np.arange(len(claim))
     slope, error = slopes[1:][best], errors[best]
-    agrees |= near(slopes).any(axis=0) | (near(slope, 4 * error) & np.isfinite(error))
+    agrees |= near(slope, 4 * error) & np.isfinite(error)
     return Verdict(slope, agrees | at_kink, at_kink)

@@ -13,7 +13,7 @@ from tinygraph.mode import GRADIENTS, MODE, TRACED
 
 PACKAGE = os.path.dirname(__file__) + os.sep
 NUMPY_AND_US = (PACKAGE, os.path.dirname(np.__file__) + os.sep)
-COMPUTING_MODULES = ("scipy.", "numpy.linalg", "numpy._core.fromnumeric", "numpy._core._methods")
+ONLY_LOOKING = ("numpy.testing", "numpy.ma", "numpy._core.shape_base")  # as tests and plots do
 # Before Python 3.12, a comprehension is a function.
 LIST_INSTRUCTIONS = ("BUILD_LIST", "BUILD_TUPLE", "MAKE_FUNCTION")
 
@@ -47,6 +47,7 @@ def refuse_if_gradient_is_lost(tags: int, kind: str, caller: FrameType) -> None:
             f"Making {kind} of this Tensor would {loss}. Write\n"
             "  tg.matmul(X, w)         for X.dot(w), and for a sparse or pandas X @ w\n"
             "  np.stack([a, b])        for np.array([a, b]), and for a list given to NumPy\n"
+            "  np.hstack([a, b])       for np.r_[a, b]\n"
             "  a = tg.set_at(a, i, t)  for a[i] = t\n"
             "  np.sin, tg.logsumexp    for math.sin, scipy.special.logsumexp\n"
             "  t                       for np.asarray(t) and float(t)\n"
@@ -57,7 +58,9 @@ def refuse_if_gradient_is_lost(tags: int, kind: str, caller: FrameType) -> None:
 def _is_arithmetic(caller: FrameType, kind: str) -> bool:
     """NumPy gives `X.dot(w)` and `np.asarray(w)` one hook, so only the caller tells them apart."""
     module = caller.f_globals.get("__name__", "")
-    if module.startswith(COMPUTING_MODULES) or caller.f_code.co_name == "dot":
+    if module.startswith(("numpy.", "scipy.")):
+        return not module.startswith(ONLY_LOOKING)
+    if caller.f_code.co_name == "dot":
         return True
     instruction, names, has_list = _call_site(caller.f_code, caller.f_lasti)
     if not names:  # `"%f" % t` is a look, and `array * [t, u]` is not

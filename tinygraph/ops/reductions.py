@@ -61,6 +61,8 @@ def _spread(g: Any, out: Any, x: Any, axis: Axes, keepdims: bool) -> Any:
 
 def _mean(x: Any, axis: Axes, keepdims: Any) -> Any:
     x = operand(as_float(x))
+    if x.dtype.itemsize == 2:  # the sum would soon overflow float16
+        return _mean(x.astype(np.float32), axis, keepdims).astype(x.dtype)
     return np.add.reduce(x, axis, keepdims=keepdims) / count(x, axis)
 
 
