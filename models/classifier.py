@@ -9,7 +9,8 @@ from sklearn.base import ClassifierMixin
 import tinygraph as tg
 from tinygraph.models.estimator import LinearModel
 from tinygraph.models.rows import Rows
-from tinygraph.models.solvers.cost import Cost, loss_and_slope
+from tinygraph.models.solvers.cost import Cost
+from tinygraph.models.solvers.derivatives import loss_and_slope
 
 
 class Classifier(ClassifierMixin, LinearModel):

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 import tinygraph as tg
@@ -20,6 +19,7 @@ from tinygraph.models import inputs, solvers
 from tinygraph.models.rows import Rows, product
 from tinygraph.models.solvers.cost import Cost, penalty
 from tinygraph.models.solvers.progress import Progress
+from tinygraph.models.threads import THREADS
 
 
 class Step(NamedTuple):
@@ -120,7 +120,7 @@ class LinearModel(BaseEstimator):
         else:
             rows = inputs.as_rows(X, y, sample_weight, *kind)
             inputs.note_columns(draft, X if hasattr(X, "columns") else rows.X, reset=True)
-        with np.errstate(all="ignore"):  # a trial step may overflow; the solvers look for that
+        with THREADS, np.errstate(all="ignore"):  # a trial step may overflow; solvers look for it
             messages = draft._fit_rows(rows)
         for message in dict.fromkeys(filter(None, messages)):
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
@@ -162,9 +162,8 @@ class LinearModel(BaseEstimator):
         self, cost: Cost, label: Any = None, may_separate: bool = False
     ) -> tuple[np.ndarray, list[float], str | None]:
         """The parameters, the cost at each step, and any reason why the fit ended short."""
-        random = check_random_state(self.random_state)
         settings = solvers.Settings(
-            self.solver, self.tol, self.learning_rate, self.batch_size, random
+            self.solver, self.tol, self.learning_rate, self.batch_size, self.random_state
         )
         with self._progress(label) as progress:
             message = solvers.solve(cost, settings, progress, may_separate)

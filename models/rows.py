@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -13,12 +11,11 @@ from scipy import sparse
 from sklearn.utils import assert_all_finite
 
 import tinygraph as tg
-from tinygraph.models.threads import in_lanes
+from tinygraph.models.blocks import Blocks, Function
+from tinygraph.models.threads import THREADS
 
 BLOCK = 2**18  # entries of X in a block, which then stays in the processor's cache
 COMPILE_FROM = 2**21  # entries; with fewer, a fit ends before a compiler could start
-
-Function = Callable[..., Any]
 
 
 class Block(NamedTuple):
@@ -29,20 +26,8 @@ class Block(NamedTuple):
     weight: Any
 
 
-class PerBlock(list):
-    """A value for each block. Given one as an argument, a block's function gets its own entry."""
-
-
-def add(left: Any, right: Any) -> Any:
-    return tuple(map(operator.add, left, right)) if isinstance(left, tuple) else left + right
-
-
-def own_entries(args: Iterable[Any], i: int) -> list[Any]:
-    return [arg[i] if isinstance(arg, PerBlock) else arg for arg in args]
-
-
 @dataclass
-class Rows:
+class Rows(Blocks):
     """Rows in memory or in a memory-mapped file. `DaskRows` holds one of these for each partition.
 
     Blocks hold `(X - origin) @ basis`, made as they are needed, so that X itself is never copied.
@@ -72,30 +57,12 @@ class Rows:
     def entries(self) -> int:
         return self.X.size  # of a sparse matrix, those that are stored
 
-    def sum(self, function: Function, *args: Any, combine: Function = add) -> Any:
-        """The sum of `function(block, *args)`, which returns an array or a tuple of them."""
-        if len(self._cuts) == 1:
-            return function(self._block(0), *own_entries(args, 0))
-
-        def run(lane: range) -> Any:
-            results = (function(self._block(i), *own_entries(args, i)) for i in lane)
-            return functools.reduce(combine, results)
-
-        return functools.reduce(combine, in_lanes(run, len(self._cuts)))
-
-    def map(self, function: Function, *args: Any) -> PerBlock:
-        """`function(block, *args)` of each block, kept beside the rows for later sums."""
-
-        def run(lane: range) -> list[Any]:
-            return [function(self._block(i), *own_entries(args, i)) for i in lane]
-
-        return PerBlock(value for lane in in_lanes(run, len(self._cuts)) for value in lane)
-
     def fused_sum(self, function: Function, *args: Any) -> Any:
         """`sum` of a function that `tg.compile` can trace: on large dense data, one kernel."""
         if self._compiles:
             try:
-                sums = _kernel()(function, self.X, self.y, self.weight, self.origin, *args)
+                with THREADS.lent():
+                    sums = _kernel()(function, self.X, self.y, self.weight, self.origin, *args)
                 # Blocks leave out rows of weight 0, whose loss may well be infinite.
                 if self._all_count or np.isfinite(sums[0]).all():
                     return sums
@@ -155,7 +122,10 @@ class Rows:
     def _kept(self) -> dict[int, Block]:
         return {}
 
-    def _block(self, i: int) -> Block:
+    def __len__(self) -> int:
+        return len(self._cuts)
+
+    def __getitem__(self, i: int) -> Block:
         if i in self._kept:
             return self._kept[i]
         cut = self._cuts[i]

@@ -1,6 +1,7 @@
 """From a cost to its optimum: choose a solver, run it, and judge where it ended."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,8 @@ from tinygraph.models.solvers import (
     newton,
     quasi_newton,
 )
-from tinygraph.models.solvers.cost import Cost, curvatures, scores
+from tinygraph.models.solvers.cost import Cost, scores
+from tinygraph.models.solvers.derivatives import up_to_second
 from tinygraph.models.solvers.linear_systems import fits_square
 from tinygraph.models.solvers.progress import Progress, Stop
 
@@ -76,7 +78,7 @@ def _shortfall(
     """A method that has stopped cannot tell how far off it is. The default solver can."""
     first, last = progress.curve[0], progress.curve[-1]
     best = Progress(1000)
-    cost = Cost(**{**_fields(cost), "rows": cost.rows.moved(origin=None)})
+    cost = replace(cost, rows=cost.rows.moved(origin=None))
     if solve(cost, Settings(), best, may_separate) == SEPARATION and last < first:
         return SEPARATION
     least = best.curve[-1]
@@ -89,10 +91,6 @@ def _shortfall(
         f"solver={settings.name!r} ended short of the optimum, at a cost of {last:.7g} against "
         f"{least:.7g}: {short}. Scale the features, take more steps, or use solver='auto'."
     )
-
-
-def _fields(cost: Cost) -> dict[str, Any]:
-    return {name: getattr(cost, name) for name in cost.__dataclass_fields__}
 
 
 def _is_least_squares(cost: Cost) -> bool:
@@ -122,11 +120,9 @@ def _second_order(cost: Cost, progress: Progress, tol: float, always_exact: bool
         return least_squares.minimise(cost, progress, tol)
     theta, is_smooth = _start(cost), cost.loss in SMOOTH
     if is_smooth or _bends(cost, theta):
-        hessian = None
-        if not always_exact:
-            theta, hessian = newton.warm_start(cost, theta)
-        patience = np.inf if is_smooth else 100
-        is_done = newton.minimise(cost, theta, progress, tol, hessian, always_exact, patience)
+        is_done = newton.minimise(
+            cost, theta, progress, tol, always_exact, np.inf if is_smooth else 100
+        )
         if is_done or is_smooth:
             return is_done
         theta = progress.latest
@@ -155,12 +151,12 @@ def _bends(cost: Cost, theta: np.ndarray) -> bool:
     """Whether the loss has curvature, for Newton's method to use, at the start or at a target."""
     y = _probe_rows(cost).y
     z, ones = np.append(np.full(len(y), theta[-1]), y + 1e-3), np.ones(2 * len(y))
-    return bool(curvatures(cost.loss, z, np.tile(y, 2), ones)(ones).any())
+    return bool(up_to_second(cost.loss, z, np.tile(y, 2), ones)[2].any())
 
 
 def _runs_away(cost: Cost, theta: np.ndarray) -> bool:
     """Under separation Newton's step gains nothing, and yet moves some scores a long way."""
-    step = curvature.exact(cost, theta).solve(cost(theta)[1])
+    step = curvature.second_order(cost)(theta)[2]()
     return bool(cost.rows.sum(_largest_score, step, combine=max) > 0.2)
 
 

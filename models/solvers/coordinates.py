@@ -11,20 +11,19 @@ import numpy as np
 import scipy.linalg
 from scipy import sparse
 
+from tinygraph.models.blocks import Listed
 from tinygraph.models.rows import BLOCK, Block, Rows, product, shifted
 from tinygraph.models.solvers.cost import Cost
-from tinygraph.models.solvers.linear_systems import gram, with_ridge
+from tinygraph.models.solvers.linear_systems import Gram, with_ridge
 
 Change = tuple[Cost, Callable[[np.ndarray], np.ndarray]]
 
 
 def centred(cost: Cost) -> Change:
     """Move columns that lie far from 0, such as timestamps, whose sums would cancel."""
-    n = cost.rows.shape[0]
-    is_few = isinstance(cost.rows, Rows) and n <= 4096 and cost.rows.weight.all()
-    X = cost.rows.X[:: n // 64 + 1] if is_few else cost.rows.sample(64 / n).X
+    X = cost.glance
     origin = X[[0]].toarray()[0] if sparse.issparse(X) else X[0]
-    at = np.flatnonzero(origin)
+    at = origin.nonzero()[0]
     values = X[:, at].toarray() if sparse.issparse(X) else X[:, at]
     far = at[20 * abs(values - origin[at].astype(float)).max(axis=0) < abs(origin[at])]
     if not len(far):
@@ -45,8 +44,8 @@ class Axes(NamedTuple):
     is_delicate: bool  # whether the Gram matrix has too few digits to solve with
 
 
-def gram_sums(block: Block) -> np.ndarray:
-    return gram(block.X, block.weight)
+def gram_sums(block: Block) -> Gram:
+    return Gram.of(block.X, block.weight)
 
 
 def well_conditioned_factor(hessian: np.ndarray) -> np.ndarray | None:
@@ -93,9 +92,11 @@ def shortest(theta: np.ndarray, idle: np.ndarray) -> np.ndarray:
 def independent(cost: Cost) -> Change:
     """Deal with columns that depend on each other, exactly or nearly."""
     n, d = cost.rows.shape
+    if cost.ridge[0] > 1e-11 * float(abs(cost.glance).max()) ** 2:  # the penalty keeps them apart
+        return cost, lambda theta: theta
     rows = cost.rows.sample(max(2000, 4 * d) / n) if n > max(8000, 16 * d) else cost.rows
     for part in (rows, cost.rows)[: 1 + (rows is not cost.rows)]:
-        sums = part.sum(gram_sums)
+        sums = part.sum(gram_sums).total()
         cost.refuse_overflow(sums)
         hessian = with_ridge(cost, sums * (cost.total / sums[-1, -1]))
         if well_conditioned_factor(hessian) is not None:
@@ -133,7 +134,7 @@ def within_row_space(cost: Cost) -> Change:
         offset = kept @ mean - mean @ mean / 2
         inner = (kept @ kept.T).toarray() - offset - offset[:, None]
     else:
-        inner = sum(part @ part.T for part in map(slab, cuts))
+        inner = Listed(cuts).sum(lambda cut: (part := slab(cut)) @ part.T)
     cost.refuse_overflow(inner)
     largest = inner.diagonal().max()
     is_damped = cost.strength > 1e-7 * largest * rows.weight.max()

@@ -6,7 +6,6 @@ row, or is a vector if there is only one. Every derivative of a loss comes from 
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -16,8 +15,7 @@ from scipy import sparse
 
 import tinygraph as tg
 from tinygraph.models.rows import Block, Rows
-
-Loss = Callable[[Any, Any], Any]
+from tinygraph.models.solvers.derivatives import Loss, loss_and_slope
 
 
 def penalty(w: Any, strength: Any) -> Any:
@@ -76,6 +74,20 @@ class Cost:
         centre = first / self.total * self.has_intercept
         return centre, np.maximum(second / self.total - centre**2, 0)
 
+    @cached_property
+    def glance(self) -> Any:
+        """A few rows of X as it was given, to judge the sizes of its columns by."""
+        rows, n = self.rows, self.rows.shape[0]
+        if isinstance(rows, Rows) and n <= 2**15 and rows.weight.all():
+            return rows.X[:: n // 64 + 1]
+        return rows.sample(64 / n).X
+
+    @cached_property
+    def mean_squares(self) -> np.ndarray:
+        """Of each column of `[X, 1]`."""
+        centre, spread = self.moments
+        return np.append(centre**2 + spread, 1)
+
     def refuse_overflow(self, sums: Any) -> None:
         """A sum over X is finite unless X holds NaN or huge values, so X needs no other check."""
         if not np.isfinite(sums).all():
@@ -87,18 +99,6 @@ def scores(X: Any, w: Any, b: Any) -> Any:
     if w.ndim == 2 and isinstance(X, np.ndarray):
         return (w.T @ X.T).T + b  # column by column, where NumPy sums along a row far faster
     return X @ w + b
-
-
-def loss_and_slope(loss: Loss, z: Any, y: Any, weight: Any) -> tuple[Any, Any]:
-    """Each row's loss, and the derivative of the weighted loss by the row's scores."""
-    values, pull_back = tg.vjp(lambda z: loss(z, y), z)
-    return values, pull_back(weight)[0]
-
-
-def curvatures(loss: Loss, z: np.ndarray, y: np.ndarray, weight: np.ndarray) -> Any:
-    """A function that multiplies a change of each row's scores by its weighted Hessian."""
-    _, pull_back = tg.vjp(lambda z: loss_and_slope(loss, z, y, weight)[1], z)
-    return lambda change: pull_back(change)[0]
 
 
 def pulled_back(X: Any, by_z: Any) -> tuple[Any, Any]:

@@ -1,19 +1,28 @@
 """The best picture of a smooth cost's Hessian that a given amount of time can buy."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinygraph.models.rows import Block
+from tinygraph.models.rows import Block, Rows
 from tinygraph.models.solvers import linear_systems as systems
-from tinygraph.models.solvers.cost import Cost, Loss, column_sums, curvatures, pulled_back, scores
-from tinygraph.models.solvers.linear_systems import Solve, gram
+from tinygraph.models.solvers.cost import Cost, column_sums, pulled_back, scores
+from tinygraph.models.solvers.derivatives import Loss, up_to_second, with_curvature
+from tinygraph.models.solvers.linear_systems import Gram, Solve
+from tinygraph.models.threads import THREADS
+
+DIAGONAL, BY_SCORE, WHOLE = range(3)
+
+# The cost, its gradient, and a function that gives Newton's step if it turns out to be wanted.
+SecondOrder = Callable[[np.ndarray], tuple[float, np.ndarray, Callable[[], np.ndarray]]]
 
 
-class Curvature(NamedTuple):
-    solve: Solve
-    price: float  # in the seconds of `Prices`
-    share: float = 0.0  # of the rows in a whole Hessian: 1 if it is exact, 0 if it is not whole
+class Plan(NamedTuple):
+    form: int
+    price: float
+    share: float = np.inf  # of the rows that are sampled
 
 
 class Prices:
@@ -21,59 +30,110 @@ class Prices:
 
     def __init__(self, cost: Cost) -> None:
         (n, d), entries = cost.rows.shape, cost.rows.entries
-        k = int(np.prod(cost.outputs))
+        k = cost.outputs[0] if cost.outputs else 1
         if cost.rows.is_sparse:
-            products, one_gram = 1.5e-9 * entries * k, 4e-9 * entries * (entries / n + 4)
+            products, gram = 1e-9 * entries * (k + 1) / 2, 3e-9 * entries * (entries / n + 4)
         else:
-            products, one_gram = 1e-10 * n * d * (k + 2), 1.2e-11 * n * d * (d + 80)
-        self.one_pass = cost.rows.latency + products + 1e-8 * n * k
-        self.diagonal = self.one_pass * (2 + k / 2)
-        # Each is the part that every row adds to, and the factorisation.
-        self.by_score = k * one_gram, k * 1e-11 * d**3
-        self.whole = k * k * one_gram, 1e-11 * (k * d) ** 3
+            products, gram = 5e-11 * n * d * (k + 4), 8e-12 * n * d * (d + 80)
+        self.one_pass = cost.rows.latency + products + 6e-9 * n * k
+        self.diagonal = self.one_pass * (2 + k / 3)
+        self.least_share = 12 * (d + 1) / n
+        # For each form, what grows with the rows, and the factorisation. A row is curved along
+        # few of its scores, and thinning leaves it out of the others.
+        self.forms = {}
+        if systems.fits_square(cost, k * (d + 1)):
+            self.forms[WHOLE] = max(1, k * (k - 1) / 2) * gram, 1e-11 * (k * d) ** 3
+        if k > 1 and systems.fits_square(cost, d + 1) and k * d * d <= max(2**24, entries / 8):
+            self.forms[BY_SCORE] = min(k, 3) * gram, 1e-11 * k * d**3
+
+    def best(self, budget: float) -> Plan:
+        for form, (rows, factorisation) in self.forms.items():
+            share = (budget - self.diagonal - factorisation) / rows
+            if share >= 1 and form == WHOLE:
+                return Plan(form, self.diagonal + rows + factorisation)
+            if share >= min(1, self.least_share):
+                share = min(max(share, self.least_share), 8 * self.least_share, 4)
+                return Plan(form, self.diagonal + min(1, share) * rows + factorisation, share)
+        return Plan(DIAGONAL, self.diagonal)
 
 
-def estimate(cost: Cost, theta: np.ndarray, budget: float) -> Curvature:
-    """The whole Hessian, else one for each score, else a diagonal; from a sample if need be."""
-    prices, (n, d) = Prices(cost), cost.rows.shape
+def estimate(cost: Cost, theta: np.ndarray, plan: Plan) -> Solve:
+    """Solve with the whole Hessian, one for each score, or a diagonal."""
     args = cost.loss, theta[:-1], theta[-1]
 
-    def affordable(size: int, rows: float, factorisation: float) -> tuple[float, float]:
-        share = min(1.0, (budget - factorisation) / rows)
-        if not systems.fits_square(cost, size) or share < min(0.5, 8 * len(theta) / n):
-            return 0.0, 0.0
-        share = 1.0 if share >= 0.5 else share
-        return share, prices.diagonal + share * rows + factorisation
+    def factorised(sums: np.ndarray) -> Solve:
+        cost.refuse_overflow(sums.diagonal())
+        return systems.cholesky(cost, systems.with_ridge(cost, sums))
 
-    share, price = affordable(theta.size, *prices.whole)
-    if share:
-        hessian = systems.with_ridge(cost, cost.rows.sum(_whole, *args, share))
-        cost.refuse_overflow(hessian)
-        return Curvature(_level(systems.cholesky(cost, hessian)), price, share)
-    share, price = affordable(d + 1, *prices.by_score) if cost.outputs else (0.0, 0.0)
-    if share:
-        grams = cost.rows.sum(_by_score, *args, share)
-        solves = [systems.cholesky(cost, systems.with_ridge(cost, sums)) for sums in grams]
-
-        def solve(g: np.ndarray) -> np.ndarray:
-            return np.column_stack([one(column) for one, column in zip(solves, g.T, strict=True)])
-
-        return Curvature(_level(solve), price)
-    sums = cost.rows.sum(_columns, *args)
-    cost.refuse_overflow(sums[1])
-    return Curvature(_level(systems.diagonal(cost, *sums)), prices.diagonal)
+    if plan.form == DIAGONAL:
+        sums = cost.rows.sum(_columns, *args)
+        cost.refuse_overflow(sums[1])
+        return _level(systems.diagonal(cost, *sums))
+    if plan.form == WHOLE and cost.outputs:
+        return _level(factorised(cost.rows.sum(_whole, *args, plan.share)))
+    grams = cost.rows.sum(_by_score, *args, plan.share)
+    if not cost.outputs:
+        return factorised(grams[0].total())
+    solves = THREADS.map(lambda gram: factorised(gram.total()), grams)
+    return _level(lambda g: np.column_stack([f(x) for f, x in zip(solves, g.T, strict=True)]))
 
 
-def exact(cost: Cost, theta: np.ndarray, precision: float = 1e-3) -> Curvature:
+def second_order(cost: Cost) -> SecondOrder:
     """Newton's own step: by factorisation, or from Hessian-vector products if that is too wide."""
-    rough = estimate(cost, theta, np.inf)
-    if rough.share == 1:
-        return rough
+    plan = Prices(cost).best(np.inf)
+    is_one_block = isinstance(cost.rows, Rows) and len(cost.rows) == 1 and not cost.rows.is_sparse
+    if is_one_block and plan.form == WHOLE:
+        return _in_one_block(cost)
 
-    def times(v: np.ndarray) -> np.ndarray:
-        return cost.joined(*cost.rows.sum(_times, cost.loss, theta, v)) + cost.ridge_times(v)
+    def step(theta: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        def times(v: np.ndarray) -> np.ndarray:
+            return cost.joined(*cost.rows.sum(_times, cost.loss, theta, v)) + cost.ridge_times(v)
 
-    return Curvature(lambda g: systems.conjugate_gradients(times, rough.solve, g, precision), 0, 1)
+        solve = estimate(cost, theta, plan)
+        if plan.form == WHOLE:
+            return solve(gradient)
+        return systems.conjugate_gradients(times, solve, gradient, 1e-3)
+
+    def evaluate(theta: np.ndarray) -> Any:
+        value, gradient = cost(theta)
+        return value, gradient, lambda: step(theta, gradient)
+
+    return evaluate
+
+
+def _in_one_block(cost: Cost) -> SecondOrder:
+    """On small data the time goes into the number of NumPy calls, so here they are fewest."""
+    X, y, weight = cost.rows[0]
+    columns = np.empty((len(cost.ridge), len(y)))
+    columns[:-1], columns[-1] = X.T, cost.has_intercept
+    weight, ridge = weight / cost.total, cost.ridge
+    fixed = np.diag(ridge)
+    fixed[-1, -1] = not cost.has_intercept
+
+    def one_score(theta: np.ndarray) -> Any:
+        values, slope, h = up_to_second(cost.loss, theta @ columns, y, weight)
+        shrink = ridge * theta
+        gradient = columns @ slope + shrink
+
+        def step() -> np.ndarray:
+            scaled = columns * np.sqrt(_usable(h))
+            return systems.cholesky(cost, scaled @ scaled.T + fixed)(gradient)
+
+        return weight @ values + theta @ shrink / 2, gradient, step
+
+    def several_scores(theta: np.ndarray) -> Any:
+        z = (theta.T @ columns).T
+        values, slope, times = with_curvature(cost.loss, z, y, weight)
+        shrink = cost.ridge_times(theta)
+        gradient = columns @ slope + shrink
+
+        def step() -> np.ndarray:
+            hessian = systems.with_ridge(cost, _softmax_hessian(X, times, z) * cost.total)
+            return _level(systems.cholesky(cost, hessian))(gradient)
+
+        return weight @ values + np.vdot(theta, shrink) / 2, gradient, step
+
+    return several_scores if cost.outputs else one_score
 
 
 def _level(solve: Solve) -> Solve:
@@ -82,32 +142,37 @@ def _level(solve: Solve) -> Solve:
     def levelled(g: np.ndarray) -> np.ndarray:
         if g.ndim == 1:
             return solve(g)
-        step = solve(g - g.mean(axis=1, keepdims=True))
-        return step - step.mean(axis=1, keepdims=True)
+        step = solve(g - g.sum(axis=1, keepdims=True) / g.shape[1])
+        return step - step.sum(axis=1, keepdims=True) / g.shape[1]
 
     return levelled
 
 
-def _row_hessians(block: Block, loss: Loss, w: Any, b: Any) -> Any:
-    """For each score in turn, that column of every row's Hessian."""
+def _usable(h: np.ndarray) -> np.ndarray:
+    """Where a loss bends the wrong way, or without bound, it counts as straight."""
+    return np.where(h < np.inf, np.maximum(h, 0), 0)
+
+
+def _along_score(times: Any, z: np.ndarray, score: int) -> np.ndarray:
+    """One column of every row's Hessian."""
+    unit = np.zeros_like(z)
+    unit[:, score] = 1
+    return times(unit)
+
+
+def _own_curvatures(block: Block, loss: Loss, w: Any, b: Any) -> np.ndarray:
+    """For each score, every row's curvature along it."""
     z = scores(block.X, w, b)
-    times = curvatures(loss, z, block.y, block.weight)
-    for score in range(np.size(b)):
-        unit = np.zeros_like(z)
-        unit.reshape(len(z), np.size(b))[:, score] = 1
-        yield times(unit).reshape(len(z), np.size(b))
+    if z.ndim == 1:
+        return _usable(up_to_second(loss, z, block.y, block.weight)[2])[None]
+    times = with_curvature(loss, z, block.y, block.weight)[2]
+    return _usable(np.array([_along_score(times, z, i)[:, i].copy() for i in range(len(b))]))
 
 
-def _own_curvatures(block: Block, *args: Any) -> np.ndarray:
-    """The curvature along each score. Where a loss bends the wrong way, it counts as straight."""
-    h = np.array([column[:, i].copy() for i, column in enumerate(_row_hessians(block, *args))])
-    return np.where((h > 0) & (h < np.inf), h, 0)
-
-
-def _thinned(h: np.ndarray, share: float) -> np.ndarray:
+def _thinning(h: np.ndarray, share: float) -> np.ndarray:
     """Factors that keep about `share` of the rows, the most curved first, and the expected sum."""
-    if share == 1 or not h.any():
-        return (h > 1e-14 * h.max(initial=0)).astype(float)
+    if share == np.inf or not h.any():
+        return np.ones(len(h))
     chance = np.minimum(1, h * (share / h.mean()))
     kept = np.random.default_rng(len(h)).random(len(h)) < chance
     return np.divide(1, chance, out=np.zeros(len(h)), where=kept)
@@ -118,29 +183,36 @@ def _columns(block: Block, loss: Loss, w: Any, b: Any) -> tuple[Any, ...]:
     return column_sums(block.X, h.T if w.ndim == 2 else h[0])
 
 
-def _by_score(block: Block, loss: Loss, w: Any, b: Any, share: float) -> tuple[np.ndarray, ...]:
+def _by_score(block: Block, loss: Loss, w: Any, b: Any, share: float) -> tuple[Gram, ...]:
     own = _own_curvatures(block, loss, w, b)
-    return tuple(gram(block.X, h if share == 1 else h * _thinned(h, share)) for h in own)
+    return tuple(Gram.of(block.X, h * _thinning(h, share)) for h in own)
 
 
 def _whole(block: Block, loss: Loss, w: Any, b: Any, share: float) -> np.ndarray:
-    if w.ndim == 1:
-        return _by_score(block, loss, w, b, share)[0]
-    k, size = len(b), len(w) + 1
-    if share < 1:
-        factors = _thinned(_own_curvatures(block, loss, w, b).sum(axis=0), share)
+    if share < np.inf:
+        factors = _thinning(_own_curvatures(block, loss, w, b).sum(axis=0), share)
         block = Block(*(part[factors > 0] for part in (block.X, block.y, block.weight * factors)))
-    hessian = np.zeros((size, k, size, k))
-    for i, column in enumerate(_row_hessians(block, loss, w, b)):
-        # In softmax's Hessian the other entries are negative, and each row adds up to 0.
-        for j in range(i):
-            shared = gram(block.X, np.maximum(-column[:, j], 0))
-            hessian[:, i, :, j] = hessian[:, j, :, i] = -shared
-            hessian[:, i, :, i] += shared
-            hessian[:, j, :, j] += shared
-    return hessian.reshape(size * k, size * k)
+    z = scores(block.X, w, b)
+    return _softmax_hessian(block.X, with_curvature(loss, z, block.y, block.weight)[2], z)
+
+
+def _softmax_hessian(X: Any, times: Any, z: np.ndarray) -> np.ndarray:
+    """The Hessian of all scores at once. A common shift changes nothing, so its rows sum to 0."""
+    k, size = z.shape[1], X.shape[1] + 1
+    pairs = np.concatenate([_along_score(times, z, i).T[:i] for i in range(1, k)])
+    grams = np.zeros((k, k, size, size))
+    first, second = _pairs(k)
+    grams[first, second] = grams[second, first] = -systems.grams(X, np.maximum(-pairs, 0))
+    grams[range(k), range(k)] = -grams.sum(axis=1)
+    return grams.transpose(2, 0, 3, 1).reshape(size * k, size * k)
+
+
+@functools.cache
+def _pairs(k: int) -> tuple[np.ndarray, ...]:
+    return np.tril_indices(k, -1)
 
 
 def _times(block: Block, loss: Loss, theta: np.ndarray, v: np.ndarray) -> tuple[Any, Any]:
-    times = curvatures(loss, scores(block.X, theta[:-1], theta[-1]), block.y, block.weight)
+    z = scores(block.X, theta[:-1], theta[-1])
+    times = with_curvature(loss, z, block.y, block.weight)[2]
     return pulled_back(block.X, times(scores(block.X, v[:-1], v[-1])))

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from sklearn.utils import check_random_state
 
 import tinygraph as tg
 from tinygraph.models.rows import Block, Rows, shifted
@@ -25,11 +26,12 @@ def minimise(
     name: str,
     learning_rate: float,
     batch_size: int | None,
-    random: np.random.RandomState,
+    seed: Any,
 ) -> None:
     """Step until the cost stops falling. With batches, a step is one pass over shuffled rows."""
     cost.rows.check_finite()
     rule, theta = RULES[name](lr=learning_rate), cost.zeros()
+    random = check_random_state(seed)
     batch_size = batch_size or (32 if name == "sgd" else None)
     if batch_size and not isinstance(cost.rows, Rows):
         raise ValueError("batches need data in memory: with Dask use solver='auto' or 'gd'")

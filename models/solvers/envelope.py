@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinygraph.models.solvers.cost import Loss, loss_and_slope
+from tinygraph.models.solvers.derivatives import Loss, loss_and_slope
 
 FAR = 1e3  # times the size of a target: beyond every kink
 

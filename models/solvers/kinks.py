@@ -11,7 +11,8 @@ import numpy as np
 
 from tinygraph.models.rows import Block
 from tinygraph.models.solvers import linear_systems as systems
-from tinygraph.models.solvers.cost import Cost, Loss, column_sums, pulled_back, scores
+from tinygraph.models.solvers.cost import Cost, column_sums, pulled_back, scores
+from tinygraph.models.solvers.derivatives import Loss
 from tinygraph.models.solvers.envelope import Convex, as_corner, tangent
 from tinygraph.models.solvers.line_search import Trial, search
 from tinygraph.models.solvers.progress import Progress
@@ -68,9 +69,9 @@ def minimise(cost: Cost, theta: np.ndarray, progress: Progress, tol: float) -> b
             trial = _search(cost, ray, width, theta, direction, -2 * gain)
         if trial:
             theta, inner = theta + trial.length * direction, inner + 1
-            state = rows.map(_advance, state, ray, trial.length)
+            state = state.map(_advance, ray, trial.length)
             continue
-        state = rows.map(_update, state, width)
+        state = state.map(_update, width)
         if slack > tol * scale / 2:
             width = max(width * NARROWING, 1e-9 * widest)
         best, idle_rounds, inner = min(best, gap), 0 if gap < 0.9 * best else idle_rounds + 1, 0
@@ -110,7 +111,7 @@ def _curved(block: Block, state: State, width: float) -> tuple[Any, np.ndarray]:
 def _newton_step(cost: Cost, state: Any, width: float, gradient: np.ndarray) -> np.ndarray:
     rows = cost.rows
     if systems.fits_square(cost, len(gradient)):
-        sums = rows.sum(lambda *args: systems.gram(*_curved(*args)), state, width)
+        sums = rows.sum(lambda *args: systems.Gram.of(*_curved(*args)), state, width).total()
         sums[-1, -1] = sums[-1, -1] or cost.total / rows.shape[0] / width  # as if one row bent
         return systems.cholesky(cost, systems.with_ridge(cost, sums))(gradient)
     h = rows.map(_curved, state, width)
@@ -132,7 +133,7 @@ def _ray(block: Block, state: State, width: float, direction: np.ndarray) -> Ray
     return Ray(change, state.envelope, state.z + width * state.multiplier, block.weight * change)
 
 
-def _along(block: Block, ray: Ray, width: float, length: float) -> float:
+def _along(ray: Ray, width: float, length: float) -> float:
     return ray.weighted @ ray.envelope.slope(ray.v + length * ray.change, width)
 
 
@@ -141,17 +142,17 @@ def _search(cost: Cost, ray: Any, width: float, theta: Any, direction: Any, slop
     offset, rate = theta @ shrink, direction @ shrink
 
     def probe(length: float) -> Trial:
-        rows = cost.rows.sum(_along, ray, width, length) / cost.total
+        rows = ray.sum(_along, width, length) / cost.total
         return Trial(length, 0.0, rows + offset + length * rate)
 
     return search(probe, Trial(0, 0.0, slope), flat=0.05)
 
 
-def _advance(block: Block, state: State, ray: Ray, length: float) -> State:
+def _advance(state: State, ray: Ray, length: float) -> State:
     return state._replace(z=state.z + length * ray.change)
 
 
-def _update(block: Block, state: State, width: float) -> State:
+def _update(state: State, width: float) -> State:
     return state._replace(
         multiplier=state.envelope.slope(state.z + width * state.multiplier, width)
     )

@@ -8,7 +8,8 @@ from scipy.linalg import lapack
 from tinygraph.models.rows import Block
 from tinygraph.models.solvers import coordinates
 from tinygraph.models.solvers import linear_systems as systems
-from tinygraph.models.solvers.cost import Cost, Loss, column_sums, loss_sums, pulled_back, scores
+from tinygraph.models.solvers.cost import Cost, column_sums, loss_sums, pulled_back, scores
+from tinygraph.models.solvers.derivatives import Loss
 from tinygraph.models.solvers.linear_systems import Solve
 from tinygraph.models.solvers.progress import Progress
 
@@ -20,7 +21,7 @@ def minimise(cost: Cost, progress: Progress, tol: float) -> bool:
     cost.refuse_overflow(np.append(sums[1], sums[0]))
     value, gradient = cost.from_sums(theta, *sums)
     progress.step(theta, value)
-    solve = _direct(cost, curvature, progress) if is_direct else _iterative(cost, tol)
+    solve = _direct(cost, curvature.total(), progress) if is_direct else _iterative(cost, tol)
 
     first, gain = value, np.inf
     while True:

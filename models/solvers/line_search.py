@@ -1,5 +1,6 @@
 """How far to go along a direction in which the cost falls."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,7 +14,9 @@ class Trial(NamedTuple):
     extra: Any = None
 
 
-def search(probe: Callable[[float], Trial], start: Trial, flat: float) -> Trial | None:
+def search(
+    probe: Callable[[float], Trial], start: Trial, flat: float, is_last: bool = False
+) -> Trial | None:
     """A lower point whose slope has shrunk to `flat` times the first, or the best one found.
 
     The search follows the slope, which keeps its digits long after the values look all alike.
@@ -22,9 +25,11 @@ def search(probe: Callable[[float], Trial], start: Trial, flat: float) -> Trial 
     low, high, length, run = start, None, 1.0, 0
     for attempt in range(60):
         trial = probe(length)
-        is_lower = trial.value <= low.value + noise and np.isfinite(trial.slope + trial.value)
+        is_lower = trial.value <= low.value + noise and math.isfinite(trial.slope + trial.value)
         if is_lower and flat * start.slope <= trial.slope <= -flat * start.slope:
             return trial
+        if is_last and abs(trial.value - start.value) <= max(noise, -start.slope):
+            return trial if is_lower else None
         before = low
         if is_lower and trial.slope < 0:
             low, run = trial, max(run, 0) + 1

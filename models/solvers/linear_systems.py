@@ -4,11 +4,14 @@ A Hessian is `[X, 1].T @ diag(h) @ [X, 1]` plus the ridge, where `h` holds each 
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from tinygraph.models.solvers.cost import Cost
 
@@ -22,19 +25,55 @@ def fits_square(cost: Cost, size: int) -> bool:
     return size <= 1024 or (size <= WIDEST and 8 * size**2 <= cost.rows.entries)
 
 
-def gram(X: Any, h: np.ndarray) -> np.ndarray:
-    """`[X, 1].T @ diag(h) @ [X, 1]`, for `h >= 0`."""
-    if np.count_nonzero(h) < 0.8 * len(h):
-        X, h = X[h > 0], h[h > 0]
-    d = X.shape[1]
-    result = np.empty((d + 1, d + 1))
-    if sparse.issparse(X):
-        result[:d, :d] = (X.T @ (sparse.diags_array(h) @ X)).toarray()
-    else:
-        scaled = X if (h == 1).all() else X * np.sqrt(h)[:, None]
-        result[:d, :d] = scaled.T @ scaled
-    result[d, :d] = result[:d, d] = X.T @ h
-    result[d, d] = h.sum()
+@dataclass
+class Gram:
+    """A sum of `[X, 1].T @ diag(h) @ [X, 1]`. Rows wait until there are enough to suit BLAS."""
+
+    edge: np.ndarray  # the row of the intercept
+    waiting: list[np.ndarray]
+    square: Any = 0
+
+    @staticmethod
+    def of(X: Any, h: np.ndarray) -> "Gram":
+        if np.count_nonzero(h) < 0.8 * len(h):
+            X, h = X[h > 0], h[h > 0]
+        edge = np.concatenate([X.T @ h, [h.sum()]])
+        if sparse.issparse(X):
+            return Gram(edge, [], (X.T @ (sparse.diags_array(h) @ X)).toarray())
+        return Gram(edge, [X if (h == 1).all() else X * np.sqrt(h)[:, None]])._from(len(edge))
+
+    def __add__(self, other: "Gram") -> "Gram":
+        squares = [x for x in (self.square, other.square) if np.ndim(x)] or [0]
+        both = Gram(self.edge + other.edge, self.waiting + other.waiting, reduce(add, squares))
+        return both._from(len(self.edge))
+
+    def _from(self, enough: int) -> "Gram":
+        if not self.waiting or sum(map(len, self.waiting)) < enough:
+            return self
+        X = np.concatenate(self.waiting) if self.waiting[1:] else self.waiting[0]
+        square = X.T @ X
+        if np.ndim(self.square):
+            square += self.square
+        return Gram(self.edge, [], square)
+
+    def total(self) -> np.ndarray:
+        result = np.empty((len(self.edge),) * 2)
+        result[:-1, :-1] = self._from(0).square
+        result[-1] = result[:, -1] = self.edge
+        return result
+
+
+def grams(X: Any, weights: np.ndarray) -> np.ndarray:
+    """The Gram matrix for each row of `weights`."""
+    n, size = X.shape[0], X.shape[1] + 1
+    if sparse.issparse(X) or size > 2 * len(weights) + 8:
+        return np.array([Gram.of(X, h).total() for h in weights])
+    # For few columns, the products of each two are shared, and one matrix product does the rest.
+    columns = np.ones((size, n))
+    columns[:-1] = X.T
+    result = np.empty((len(weights), size, size))
+    for i in range(size):
+        result[:, i, i:] = result[:, i:, i] = weights @ (columns[i:] * columns[i]).T
     return result
 
 
@@ -51,18 +90,26 @@ def with_ridge(cost: Cost, sums: np.ndarray) -> np.ndarray:
 
 def cholesky(cost: Cost, hessian: np.ndarray) -> Solve:
     """Solve with a Hessian, raising its diagonal just enough where it is singular."""
-    diagonal = hessian.diagonal().copy()
-    if not diagonal.all():
-        centre, spread = cost.moments
-        typical = np.append(centre**2 + spread, 1).repeat(len(hessian) // len(cost.ridge))
+    diagonal = hessian.diagonal()
+    if np.count_nonzero(diagonal) < len(diagonal):  # no curved row has a value in some column
+        typical = np.repeat(cost.mean_squares, len(hessian) // len(cost.ridge))
         diagonal = np.where(diagonal > 0, diagonal, np.where(typical > 0, typical, 1))
     for damping in (1e-13, 1e-10, 1e-6, 1e-2, 1.0, len(hessian)):
         damped = hessian.copy()
-        damped.flat[:: len(hessian) + 1] += damping * diagonal
-        factor, failed = lapack.dpotrf(damped.T, lower=True, overwrite_a=True, clean=False)
+        damped.ravel()[:: len(hessian) + 1] += damping * diagonal
+        factor, failed = _factorised(damped)
         if not failed:
             break
-    return lambda g: lapack.dpotrs(factor, g.ravel(), lower=True)[0].reshape(g.shape)
+    return lambda g: blas.dtrsv(factor, blas.dtrsv(factor, g.ravel(), trans=1)).reshape(g.shape)
+
+
+def _factorised(matrix: np.ndarray) -> tuple[np.ndarray, bool]:
+    if len(matrix) < 200:
+        return lapack.dpotrf(matrix.T, lower=False, overwrite_a=True, clean=False)
+    try:  # slower to call, but it lets other threads run
+        return np.linalg.cholesky(matrix).T, False
+    except np.linalg.LinAlgError:
+        return matrix, True
 
 
 def diagonal(cost: Cost, first: np.ndarray, second: np.ndarray, total: Any) -> Solve:

@@ -1,8 +1,7 @@
 """Newton's method for smooth losses, with a Hessian only as good as it pays to make it.
 
-Gradients always come from all rows. Between Hessians, L-BFGS corrects the latest one. A new one is
-bought when steps have cost as much as it would, so small problems take plain Newton steps, tall
-ones sample their Hessian, and wide ones get by on its diagonal.
+Small problems take plain Newton steps. On large ones, gradients come from all rows, but the Hessian
+may be sampled or cut down, and L-BFGS corrects it until a new one would be cheaper than going on.
 """
 
 from collections import deque
@@ -13,137 +12,173 @@ import numpy as np
 
 from tinygraph.models.solvers import curvature
 from tinygraph.models.solvers.cost import Cost
-from tinygraph.models.solvers.curvature import Curvature, Prices
+from tinygraph.models.solvers.curvature import DIAGONAL, WHOLE, Plan, Prices
 from tinygraph.models.solvers.line_search import Trial, search
+from tinygraph.models.solvers.linear_systems import Solve
 from tinygraph.models.solvers.progress import Progress, Stop
 
-CHEAP = 2e-3  # seconds that are always worth spending on a better Hessian
+CHEAP = 1.5e-3  # seconds that are always worth spending on an exact Hessian
 MEMORY = 20  # steps that L-BFGS remembers
 
 
 def minimise(
-    cost: Cost,
-    theta: np.ndarray,
-    progress: Progress,
-    tol: float,
-    hessian: Curvature | None = None,
-    always_exact: bool = False,
-    patience: float = np.inf,
+    cost: Cost, theta: np.ndarray, progress: Progress, tol: float, is_plain: bool, patience: float
 ) -> bool:
     """Descend from `theta`, and say whether the optimum was reached to a relative `tol`."""
-    one_pass = Prices(cost).one_pass
-    value, gradient = cost(theta)
-    if not np.isfinite(gradient).all():
-        cost.rows.check_finite()
-    if not np.isfinite(value + gradient.sum()):
-        raise ValueError(
-            "the loss or its gradient is not finite at the start: check y and the loss"
-        )
-    if not progress.curve:
-        progress.step(theta, value)
-    first, spent, bought_at = value, 0.0, 0.0
-    memory: deque[tuple[Any, Any, float]] = deque(maxlen=MEMORY)
+    prices = Prices(cost)
+    plan = prices.best(CHEAP + prices.diagonal)
+    if is_plain or (plan.form, plan.share) == (WHOLE, np.inf):
+        return _plain(cost, theta, progress, tol, patience)
+    return _corrected(cost, *_warm_start(cost, theta, prices), progress, tol, patience)
+
+
+def _plain(cost: Cost, theta: np.ndarray, progress: Progress, tol: float, patience: float) -> bool:
+    evaluate = curvature.second_order(cost)
+    value, gradient, newton_step = evaluate(theta)
+    first = _begin(cost, progress, theta, value, gradient)
 
     def probe(length: float) -> Trial:
-        nonlocal spent
-        spent += one_pass
-        value, gradient = cost(theta + length * direction)
-        return Trial(length, value, np.vdot(gradient, direction), gradient)
+        value, *rest = evaluate(theta - length * step)
+        return Trial(length, value, -np.vdot(rest[0], step), rest)
 
     while len(progress.curve) <= patience:
-        is_fresh = hessian is None
-        if hessian is None:
-            budget, bought_at = max(CHEAP, 3 * one_pass, spent), spent
-            if always_exact:
-                hessian = curvature.exact(cost, theta)
-            else:
-                hessian = curvature.estimate(cost, theta, budget)
-            if hessian.share:
-                memory.clear()
-        direction = -_corrected(hessian, memory, gradient)
-        gain = -np.vdot(gradient, direction) / 2  # what the step should take off the cost
-        scale = max(abs(value), 1e-12 * (first - value))
-        is_exact = is_fresh and hessian.share == 1
-        is_close = gain <= tol * scale
-        if is_close and not is_exact:
-            if hessian.share == 1 and hessian.price <= CHEAP:
-                hessian = None
-                continue
-            if _is_surely_close(cost, hessian, gradient, gain, tol * scale):
-                return True
-        trial = (
-            search(probe, Trial(0, value, -2 * gain), 0.25 if is_exact else 0.7) if gain else None
-        )
+        step = newton_step()
+        gain = np.vdot(gradient, step) / 2  # what the step should take off the cost
+        if not gain < np.inf:
+            cost.refuse_overflow(cost.mean_squares)
+        allowed = tol * _scale(value, first)
+        is_close = gain <= allowed
+        trial = search(probe, Trial(0, value, -2 * gain), 0.25, is_close) if gain > 0 else None
         if trial is None or (trial.value >= value and not is_close):
-            if is_fresh:
-                return bool(gain <= max(1e3 * tol * scale, 1e-15 * (first - value)))
-            hessian = None
-            memory.clear()
-            continue
-
-        step, change = trial.length * direction, trial.extra - gradient
-        if (bend := np.vdot(step, change)) > 0:
-            memory.append((step, change, bend))
-        theta, fall, value, gradient = theta + step, value - trial.value, trial.value, trial.extra
+            return _is_rounding(gain, allowed, first - value)
+        theta, fall, value = theta - trial.length * step, value - trial.value, trial.value
+        gradient, newton_step = trial.extra
         progress.step(theta, value)
-        if is_close and is_exact and fall <= 10 * tol * scale:
+        if is_close and fall <= 10 * allowed:
             return True
-        left = -np.vdot(gradient, hessian.solve(gradient)) / -2 if hessian.share else gain
-        is_fast = left < 0.02 * gain and hessian.price > 4 * one_pass
-        if spent - bought_at >= _worth_waiting(hessian, bought_at) and not is_fast:
-            hessian = None
     return False
 
 
-def warm_start(cost: Cost, theta: np.ndarray) -> tuple[np.ndarray, Curvature | None]:
-    """For tall data, the optimum and the Hessian of a sample. They only speed the way."""
-    n, prices = cost.rows.shape[0], Prices(cost)
-    size = min(max(4000, 100 * theta.size), n // 16, 2**22 * n // max(cost.rows.entries, 1))
-    if size < max(2000, 20 * len(theta)) or prices.one_pass < CHEAP / 2:
-        return theta, None
-    rows = cost.rows.sample(size / n)
-    rows.check_finite()
-    total = rows.weight.sum()
-    strength = cost.strength * np.sqrt(total / cost.total)  # a sample overfits, so hold it back
-    sample, progress = replace(cost, rows=rows, total=total, strength=strength), Progress(30)
-    try:
-        if not minimise(sample, theta, progress, 1e-3) or progress.curve[-1] == 0:
-            return theta, None
-    except Stop:
-        return theta, None
-    sample = replace(sample, strength=cost.strength * total / cost.total)
-    hessian = curvature.estimate(sample, progress.latest, 3 * prices.one_pass)
-    share = hessian.share * size / n
-    return progress.latest, Curvature(hessian.solve, 5 * prices.one_pass, share)
-
-
-def _worth_waiting(hessian: Curvature, spent_before: float) -> float:
-    if hessian.share == 1:
-        return 0 if hessian.price <= CHEAP else hessian.price / 2
-    return max(hessian.price, spent_before / 2)
-
-
-def _is_surely_close(
-    cost: Cost, hessian: Curvature, gradient: np.ndarray, gain: float, allowed: float
+def _corrected(
+    cost: Cost, theta: Any, plan: Plan, solve: Any, progress: Progress, tol: float, patience: float
 ) -> bool:
+    prices = Prices(cost)
+    value, gradient = cost(theta)
+    first = _begin(cost, progress, theta, value, gradient)
+    memory: deque[tuple[Any, Any, float]] = deque(maxlen=MEMORY)
+    gains: list[float] = []  # since the latest Hessian
+    spent, is_fresh = prices.one_pass, False
+
+    def probe(length: float) -> Trial:
+        nonlocal spent
+        spent += prices.one_pass
+        value, gradient = cost(theta - length * step)
+        return Trial(length, value, -np.vdot(gradient, step), gradient)
+
+    while len(progress.curve) <= patience:
+        if solve is None:
+            solve, gains, is_fresh = curvature.estimate(cost, theta, plan), [], True
+            spent += plan.price
+            if plan.form != DIAGONAL:
+                memory.clear()
+        step = _two_loops(solve, memory, gradient, rescale=plan.form != WHOLE)
+        gains.append(gain := np.vdot(gradient, step) / 2)
+        allowed = tol * _scale(value, first)
+        if gain <= allowed and _most_to_gain(cost, plan, gradient, gain) <= 1e3 * allowed:
+            return True
+        trial = search(probe, Trial(0, value, -2 * gain), 0.8) if gain > 0 else None
+        if trial is None or trial.value >= value:
+            best = prices.best(np.inf)
+            if is_fresh and not memory and plan == best:
+                return _is_rounding(gain, allowed, first - value)
+            plan, solve = best, None
+            memory.clear()
+            continue
+        change = trial.extra - gradient
+        if (bend := -trial.length * np.vdot(step, change)) > 0:
+            memory.append((-trial.length * step, change, bend))
+        theta, value, gradient = theta - trial.length * step, trial.value, trial.extra
+        progress.step(theta, value)
+        is_fresh = False
+
+        ahead = prices.one_pass * _steps_ahead(gains, allowed)
+        offer = prices.best(min(ahead / 2, 2 * spent))
+        is_due = len(gains) * prices.one_pass >= plan.price / (2 if offer.form <= plan.form else 4)
+        if is_due and offer.form >= plan.form and 2 * offer.price <= ahead:
+            if offer.form != DIAGONAL or len(gains) * prices.one_pass > spent / 3:
+                plan, solve = offer, None
+    return False
+
+
+def _begin(cost: Cost, progress: Progress, theta: Any, value: float, gradient: Any) -> float:
+    if not np.isfinite(value + gradient.sum()):
+        cost.rows.check_finite()
+        raise ValueError(
+            "the loss or its gradient is not finite at the start: check y and the loss"
+        )
+    progress.step(theta, value)
+    return value
+
+
+def _scale(value: float, first: float) -> float:
+    return max(abs(value), 1e-12 * (first - value))
+
+
+def _is_rounding(gain: float, allowed: float, fall_so_far: float) -> bool:
+    """Whether a step that failed to lower the cost had too little to gain for that to show."""
+    return bool(gain <= max(1e3 * allowed, 1e-15 * fall_so_far))
+
+
+def _steps_ahead(gains: list[float], allowed: float) -> float:
+    """How many more steps it will take, at the recent rate."""
+    if len(gains) < 3:
+        return 0
+    span = max(2, len(gains) // 2)
+    rate = np.log(gains[-1 - span] / gains[-1]) / span
+    return np.log(gains[-1] / allowed + 1) / max(rate, 0.01)
+
+
+def _most_to_gain(cost: Cost, plan: Plan, gradient: np.ndarray, gain: float) -> float:
     """A rough Hessian may hide most of what is left to gain, so leave room for its error."""
-    # All rows are at least as curved as those sampled, and the cost at least as much as its ridge.
-    at_most = gain / max(hessian.share, 1e-6)
-    if cost.is_penalised and not hessian.share:
-        at_most = min(at_most, np.vdot(gradient, gradient) / (2 * cost.ridge[:-1].min()))
-    return bool(at_most <= 1e3 * allowed)
+    if plan.form != DIAGONAL:  # all rows together are at least as curved as those in a sample
+        return gain / min(1, plan.share)
+    return min(1e6 * gain, np.vdot(gradient, gradient) / (2 * cost.ridge[:-1].min()))
 
 
-def _corrected(hessian: Curvature, memory: Any, gradient: np.ndarray) -> np.ndarray:
-    """L-BFGS's two loops, around a Hessian in place of the usual multiple of the identity."""
+def _two_loops(solve: Solve, memory: Any, gradient: np.ndarray, rescale: bool) -> np.ndarray:
+    """L-BFGS's step, around a Hessian in place of the usual multiple of the identity."""
     shares = []
     for step, change, bend in reversed(memory):
         shares.append(np.vdot(step, gradient) / bend)
         gradient = gradient - shares[-1] * change
-    result = hessian.solve(gradient)
-    if memory and not hessian.share:
+    result = solve(gradient)
+    if memory and rescale:
         _, change, bend = memory[-1]
-        result *= bend / np.vdot(change, hessian.solve(change))
+        result *= bend / np.vdot(change, solve(change))
     for (step, change, bend), share in zip(memory, reversed(shares), strict=True):
         result += (share - np.vdot(change, result) / bend) * step
     return result
+
+
+def _warm_start(cost: Cost, theta: np.ndarray, prices: Prices) -> tuple[Any, Plan, Solve | None]:
+    """For tall data, the optimum and the Hessian of a sample. They only speed the way."""
+    n, cold = cost.rows.shape[0], (theta, prices.best(2 * prices.diagonal), None)
+    size = min(max(8000, 100 * theta.size), n // 12, 2**22 * n // max(cost.rows.entries, 1))
+    if size < max(2000, 20 * len(theta)) or WHOLE not in prices.forms:
+        return cold
+    rows = cost.rows.sample(size / n)
+    rows.check_finite()
+    share = rows.weight.sum() / cost.total
+    # A sample overfits, so it is given more of the penalty than its share.
+    sample = replace(cost, rows=rows, total=share * cost.total, strength=share**0.5 * cost.strength)
+    progress = Progress(30)
+    try:
+        minimise(sample, theta, progress, 1e-2, False, np.inf)
+    except Stop:
+        return cold
+    if 0 <= progress.curve[-1] < 1e-3 * progress.curve[0] and not cost.is_penalised:
+        return cold  # the sample may be separable, though all the rows are not
+    sample = replace(sample, strength=share * cost.strength)
+    plan = Prices(sample).best(6 * prices.one_pass)
+    solve = curvature.estimate(sample, progress.latest, plan)
+    return progress.latest, Plan(plan.form, prices.diagonal, min(1, plan.share) * size / n), solve
