@@ -66,8 +66,14 @@ class Tracer:
         """An op's result, or a placeholder of its shape and dtype."""
         if op in self.expanding:
             raise TraceError(f"{op.name} is made of itself")
+        if op in VIEWS:
+            return op.function(
+                np.float64(values[0]) if type(values[0]) is float else values[0],
+                *values[1:],
+                **params,
+            )
         shapes = [getattr(x, "shape", ()) for x in values]
-        if not any(shapes) or op in VIEWS or any(map(is_sparse, values)):
+        if not any(shapes) or any(map(is_sparse, values)):
             return op.function(*values, **params)
         shape = _result_shape(op, shapes, params)
         sizes = [math.prod(s) for s in (shape or (), *shapes)]
