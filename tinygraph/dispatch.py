@@ -18,10 +18,11 @@ def implements(*originals: Any) -> Callable[[Function], Function]:
     """Make NumPy functions, ufuncs or ufunc names record through the decorated function."""
 
     def register(function: Function) -> Function:
+        # Python calls a bound method sooner than it calls an instance, such as an Op.
+        quickest = function.__call__ if hasattr(function, "rules") else function  # type: ignore[operator]
         for original in originals:
             key = original.__name__ if isinstance(original, np.ufunc) else original
-            # Python calls a bound method sooner than it calls an instance, such as an Op.
-            IMPLEMENTATIONS[key] = function.__call__ if hasattr(function, "rules") else function
+            IMPLEMENTATIONS[key] = quickest
         return function
 
     return register

@@ -13,7 +13,10 @@ from tinygraph.mode import GRADIENTS, MODE, TRACED
 
 PACKAGE = os.path.dirname(__file__) + os.sep
 NUMPY_AND_US = (PACKAGE, os.path.dirname(np.__file__) + os.sep)
-ONLY_LOOKING = ("numpy.testing", "numpy.ma", "numpy._core.shape_base")  # as tests and plots do
+COMPUTING_MODULES = (
+    *("scipy.", "numpy.linalg", "numpy.lib._index_tricks_impl"),
+    *("numpy._core.fromnumeric", "numpy._core._methods", "numpy._core.numeric"),
+)
 # Before Python 3.12, a comprehension is a function.
 LIST_INSTRUCTIONS = ("BUILD_LIST", "BUILD_TUPLE", "MAKE_FUNCTION")
 
@@ -58,9 +61,7 @@ def refuse_if_gradient_is_lost(tags: int, kind: str, caller: FrameType) -> None:
 def _is_arithmetic(caller: FrameType, kind: str) -> bool:
     """NumPy gives `X.dot(w)` and `np.asarray(w)` one hook, so only the caller tells them apart."""
     module = caller.f_globals.get("__name__", "")
-    if module.startswith(("numpy.", "scipy.")):
-        return not module.startswith(ONLY_LOOKING)
-    if caller.f_code.co_name == "dot":
+    if module.startswith(COMPUTING_MODULES) or caller.f_code.co_name == "dot":
         return True
     instruction, names, has_list = _call_site(caller.f_code, caller.f_lasti)
     if not names:  # `"%f" % t` is a look, and `array * [t, u]` is not
@@ -85,5 +86,6 @@ def _call_site(code: CodeType, offset: int) -> tuple[str, list[str], bool]:
     _, start, end = spans[-1]
     inside = [(step, first) for step, first, last in spans if start <= first and last <= end]
     names = [s.argval for s, first in inside if first == start and s.opname.startswith("LOAD_")]
-    has_list = any(step.opname in LIST_INSTRUCTIONS for step, _ in inside)
+    starred = instruction == "CALL_FUNCTION_EX"  # its tuple holds the arguments
+    has_list = not starred and any(step.opname in LIST_INSTRUCTIONS for step, _ in inside)
     return instruction, [name for name in names if isinstance(name, str)], has_list

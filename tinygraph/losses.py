@@ -50,7 +50,8 @@ def log_loss(probabilities: Any, targets: Any) -> Any:
     p, y = _paired(probabilities, targets)
     y = _checked(y, _is_fraction, "log_loss needs labels from 0 to 1")
     if not (isinstance(p, Tensor) and p._logit):  # a sigmoid needs no check, and must stay known
-        p = _checked(p, lambda p: ~((p < 0) | (p > 1)), "log_loss needs probabilities from 0 to 1")
+        seen = _checked(p, lambda p: ~((p < 0) | (p > 1)), "log_loss needs probabilities 0 to 1")
+        y = y if seen is p else np.where(np.isnan(seen), np.nan, y)  # so the gradient is NaN too
     with np.errstate(divide="ignore", invalid="ignore"):
         return 0 - (xlogy(y, p) + xlogy(1 - y, 1 - p))
 

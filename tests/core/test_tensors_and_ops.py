@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.metrics import mean_squared_error
 
 import tinygraph as tg
 
@@ -23,6 +24,7 @@ def test_looking_at_a_parameter_is_allowed():
     assert np.allclose(t, [1, 2]) and not np.array_equal(t, [1, 3])
     assert pd.Series(t).tolist() == t.tolist() == np.asarray(t).tolist() == [1, 2]
     assert (f"{t[0]:.1f}", "%.1f" % t[0], float(t[0]), int(t[1])) == ("1.0", "1.0", 1, 2)  # noqa: UP031
+    assert mean_squared_error([1, 4], t) == 2
     assert 2 in t and 3 not in t and t not in [None, "t"]
 
 

@@ -166,3 +166,15 @@ def test_parameters_are_found_once_wherever_they_are():
     outer.parts = {"first": [layer], "again": layer, "tied": layer.weight, "fixed": tg.Tensor(1.0)}
     layer.parent = outer
     assert [(p.name, p.dtype) for p in outer.parameters()] == [("W", "f4"), ("b", "f4")]
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(("loss", "z", "y"), [BAD_LABELS[i] for i in (0, 3, 4, 7, 9)])
+@pytest.mark.parametrize("transform", [lambda f: f, tg.grad], ids=["value", "gradient"])
+def test_bad_labels_are_not_silent_when_compiled(loss, z, y, transform):
+    try:
+        result = tg.compile(transform(lambda z, y: loss(z, y).sum()))(z, y)
+    except IndexError:
+        assert loss is tg.losses.cross_entropy
+    else:
+        assert np.isnan(result).any()

@@ -67,7 +67,8 @@ def _gather(g: Any, out: Any, *inputs: Any, keys: Sequence[Key], shape: Any) -> 
 
 
 def _assemble(shape: tuple[int, ...], pieces: Sequence[Piece]) -> Any:
-    inputs, keys = [], []
+    inputs: list[Any] = []
+    keys = []
     for piece in pieces:
         keys.append(piece.key[0])
         inputs += (piece.gradient, *piece.key[1])
@@ -163,7 +164,7 @@ def _set_by_value(g: Any, out: Any, x: Any, value: Any, *arrays: Any, key: Key) 
     return reshape(share, (1,) * (value.ndim - share.ndim) + share.shape)
 
 
-set_op = Op(
+set_op: Op = Op(
     "set_at",
     _set,
     lambda g, out, x, value, *arrays, key: set_op(g, 0, *arrays, key=key),

@@ -10,7 +10,7 @@ from tinygraph.dispatch import implements
 from tinygraph.op import Op
 from tinygraph.ops.declare import ufunc
 
-INTEGERS = {4: np.dtype(np.int32), 8: np.dtype(np.int64)}  # by size in bytes
+INTEGERS: dict[int, np.dtype] = {4: np.dtype(np.int32), 8: np.dtype(np.int64)}  # by size in bytes
 
 less = ufunc(np.less, symbol="<", scalar="{0} < {1}")
 less_equal = ufunc(np.less_equal, symbol="≤", scalar="{0} <= {1}")

@@ -126,7 +126,11 @@ def diag(x: Any, k: int = 0) -> Any:
     return set_at(np.zeros((len(x) + abs(k),) * 2, x.dtype), _diagonal_at(k, len(x)), x)
 
 
+def _masked(mask: np.ndarray, x: Any) -> Any:
+    return np.where(mask, x, x.dtype.type(0))
+
+
 implements(np.fliplr)(lambda x: flip(x, 1))
 implements(np.flipud)(lambda x: flip(x, 0))
-implements(np.tril)(lambda x, k=0: np.where(np.tri(*x.shape[-2:], k=k) > 0, x, x.dtype.type(0)))
-implements(np.triu)(lambda x, k=0: np.where(np.tri(*x.shape[-2:], k=k - 1), x.dtype.type(0), x))
+implements(np.tril)(lambda x, k=0: _masked(np.tril(np.ones(x.shape[-2:], bool), k), x))
+implements(np.triu)(lambda x, k=0: _masked(np.triu(np.ones(x.shape[-2:], bool), k), x))

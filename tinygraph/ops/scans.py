@@ -21,7 +21,7 @@ def _flat_unless(axis: int | None, x: Any, dtype: Any) -> tuple[Any, int]:
     return x, normalize_axis_index(axis or 0, x.ndim)
 
 
-cumsum_op = Op(
+cumsum_op: Op = Op(
     "cumsum",
     lambda x, axis: np.asarray(x).cumsum(axis),
     lambda g, out, x, axis: np.flip(cumsum_op(np.flip(g, axis), axis=axis), axis),

@@ -27,7 +27,9 @@ def _polygamma(x: Any, n: int) -> Any:
     return import_module("scipy.special").polygamma(n, x).astype(x.dtype)[()]
 
 
-polygamma = Op.elementwise("polygamma", _polygamma, lambda g, out, x, n: g * polygamma(x, n=n + 1))
+polygamma: Op = Op.elementwise(
+    "polygamma", _polygamma, lambda g, out, x, n: g * polygamma(x, n=n + 1)
+)
 digamma = _special("psi", lambda g, out, x: g * polygamma(x, n=1))
 gammaln = _special("gammaln", lambda g, out, x: g * digamma(x), "math.lgamma({0})")
 gamma = _special("gamma", lambda g, out, x: g * out * digamma(x))
