@@ -103,15 +103,14 @@ def cross_entropy(scores: Any, targets: Any) -> Any:
 
 def _paired(scores: Any, targets: Any) -> tuple[Any, Any]:
     """Floats of one shape. A column against a vector is row by row, never n × n."""
-    z, y = operand(scores), operand(targets)
-    if z.shape == (*y.shape, 1):
-        z = z.reshape(y.shape)
-    elif y.shape == (*z.shape, 1):
-        y = y.reshape(z.shape)
-    elif z.shape != y.shape and z.ndim and y.ndim:
-        raise ValueError(f"scores of shape {z.shape} do not match targets of shape {y.shape}")
-    if z.dtype.kind != "f":
-        z = z.astype(float)
+    z, y = as_float(operand(scores)), operand(targets)
+    if z.shape != y.shape:
+        if z.shape == (*y.shape, 1):
+            z = z.reshape(y.shape)
+        elif y.shape == (*z.shape, 1):
+            y = y.reshape(z.shape)
+        elif z.ndim and y.ndim:
+            raise ValueError(f"scores of shape {z.shape} do not match targets of shape {y.shape}")
     return z, y if y.dtype.kind == "f" else y.astype(z.dtype)
 
 

@@ -124,6 +124,15 @@ def test_log_of_sigmoid_keeps_its_digits(log_p, dtype):
     assert_allclose(pull_back(np.ones(10))[0], slope, rtol=4 * np.finfo(dtype).eps)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("reach", [79, 1000])
+def test_log_of_sigmoid_over_a_sweep(reach, dtype):
+    z = np.linspace(-reach, reach, 20_001, dtype=dtype)
+    p, limits = tg.sigmoid(tg.Tensor(z)), np.finfo(dtype)
+    for got, score in ((np.log(p), z), (np.log(1 - p), -z)):
+        assert_allclose(got, sp.log_expit(score), 4 * limits.eps, limits.tiny, strict=True)
+
+
 def test_a_sigmoid_that_became_a_leaf_gets_the_gradient():
     p = tg.sigmoid(tg.Tensor(0.0))
     p.requires_grad = True

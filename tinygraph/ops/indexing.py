@@ -42,15 +42,15 @@ def _index(x: Any, *arrays: Any, key: Key) -> Any:
 
 def _scatter(*inputs: Any, keys: Sequence[Key], shape: tuple[int, ...]) -> Any:
     total = np.zeros(shape, inputs[0].dtype)
-    remaining = iter(inputs)
+    remaining, positions = iter(inputs), None
     for key in keys:
         part = next(remaining)
         if ARRAY not in key:
             total[key] += part
-        elif _picks_rows(key, index := _filled(key, remaining)) and total.ndim > 1 and total.size:
-            width = total.size // len(total)
-            entries = (index[0] * width)[..., None] + np.arange(width)
-            np.add.at(total.ravel(), entries.ravel(), part.ravel())
+        elif _picks_rows(key, index := _filled(key, remaining)) and total.ndim > 1:
+            if positions is None:
+                positions = np.arange(total.size).reshape(shape)
+            np.add.at(total.ravel(), positions.take(index[0], 0).ravel(), part.ravel())
         else:
             np.add.at(total, index, part)  # an index may repeat
     return total
