@@ -52,13 +52,8 @@ hinge.__doc__ = """`max(0, 1 - m)` of a margin `m`. The derivative at 1 is 0.
 
 def _log_logistic(p: Any, z: Any, sign: int) -> Any:
     z = as_float(z)
-    if (
-        type(z) is np.ndarray
-        and z.size > 10_000
-        and z.min() > -80
-        and z.max() < 80
-        and z.itemsize > 2
-    ):
+    is_large = type(z) is np.ndarray and z.size > 10_000 and z.itemsize > 2
+    if is_large and z.min() > -80 and z.max() < 80:
         # Nothing can overflow, so one buffer and half the passes will do.
         buffer = z * -sign
         return np.negative(np.log1p(np.exp(buffer, buffer), buffer), buffer)
