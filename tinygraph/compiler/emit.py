@@ -13,7 +13,7 @@ import numpy as np
 from tinygraph.compiler.fuse import Loop, position_in_loop
 from tinygraph.compiler.machine import REGISTERS, VECTOR_BYTES
 from tinygraph.compiler.memory import Stage
-from tinygraph.compiler.statements import Statement
+from tinygraph.compiler.statements import WORKSPACE, Statement
 from tinygraph.compiler.views import View
 
 NOTHING, FIRST_ROW, CHUNK, WORKER, ROWS = range(5)  # the counters of `kernels.driver`
@@ -40,7 +40,7 @@ Address = Callable[[View, Statement], Word]
 
 def emit(loop: Loop, stage: Stage, address: Address) -> Call:
     if loop[0].is_product:
-        return _product(loop[0], address)
+        return _product(loop[0], stage, address)
     return LoopWriter(loop, stage, address).call()
 
 
@@ -151,27 +151,53 @@ class LoopWriter:
             self.after.append(f"{entry} = {total}")
 
 
-def _product(statement: Statement, address: Address) -> Call:
+def _product(statement: Statement, stage: Stage, address: Address) -> Call:
     """One of two register-tiled kernels: vectors run along the summed axis, or along the result."""
     (a, b), c, (i, j, k) = statement.inputs, statement.out, range(3)
     is_dot = statement.loops[-1] == k
-    if statement.loops[-1] == i or (is_dot and statement.row == j):
+    if statement.loops[-1] == i or (is_dot and not c.is_contiguous(i)):
         a, b, i, j = b, a, j, i  # the transposed product
     lanes = 1 if is_dot else VECTOR_BYTES // c.buffer.dtype.itemsize
     # The tile does not depend on the number of rows, so all batch sizes share a kernel.
     height = None if i == statement.row else statement.shape[i]
     width = None if j == statement.row else -(-statement.shape[j] // lanes)
     across = _tile(width, 5 if is_dot else 8 if height == 1 else 4)
-    down = _tile(height, min(8, REGISTERS * 3 // 4 // across))
+    down = _tile(height, min(8, REGISTERS * 3 // 4 // across[0]))
+    if not is_dot:
+        across = across[0], 0  # masks cover what is left over
+
     frame = [length(statement, axis) for axis in (i, j, k)]
-    for view, axes in ((a, (i, k)), (b, (k, j)), (c, (i, j))):
-        frame += [address(view, statement), *[number(view.stride(axis)) for axis in axes]]
+    operands = {"a": (a, i, k), "b": (b, k, j), "c": (c, i, j)}
+    size = c.buffer.dtype.itemsize
+    for view, *axes in operands.values():
+        frame += [address(view, statement), *[number(view.stride(axis) * size) for axis in axes]]
+    vectors = "ab" if is_dot else "b"
+    streamed = next((x for x in vectors if _is_data(operands[x][0], statement)), "")
+    if streamed:
+        frame += _next_block(statement, stage, address, *operands[streamed])
     name = "dot_products" if is_dot else "scaled_rows"
-    return Call(
-        f"def kernel(frame):\n    {name}(frame, {c.buffer.dtype}, {down}, {across})\n", frame
-    )
+    arguments = f"frame, {c.buffer.dtype}, {down}, {across}, {streamed!r}"
+    return Call(f"def kernel(frame):\n    {name}({arguments})\n", frame)
 
 
-def _tile(size: int | None, most: int) -> int:
-    """The side of a tile that covers `size` in the fewest steps, with the least left over."""
-    return most if size is None else -(-size // -(-size // most))
+def _is_data(view: View, statement: Statement) -> bool:
+    return view.buffer.root.slot != WORKSPACE and bool(view.moved_by(statement.row))
+
+
+def _next_block(
+    statement: Statement, stage: Stage, address: Address, view: View, *axes: int
+) -> list[Word]:
+    """What to prefetch. The products that read this block each fetch a part of the next one."""
+    readers = [s for s in stage.statements if s.is_product and s in view.buffer.root.readers]
+    start, size = address(view, statement), view.buffer.dtype.itemsize
+    rows_ahead = stage.block + stage.block * readers.index(statement) // len(readers)
+    strides = [view.stride(a) * size // (len(readers) if a == statement.row else 1) for a in axes]
+    return [start._replace(offset=start.offset + rows_ahead * start.step), *map(number, strides)]
+
+
+def _tile(size: int | None, most: int) -> tuple[int, int]:
+    """The side of tiles that cover `size` evenly in the fewest steps, and of the last one."""
+    if size is None:
+        return most, 1
+    side = -(-size // -(-size // most))
+    return side, size % side

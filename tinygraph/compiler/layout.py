@@ -12,7 +12,7 @@ from tinygraph.compiler.statements import Flat, Item, Statement, copy
 from tinygraph.compiler.views import Buffer, packed_strides, whole
 
 WIDE = 32  # entries that make a loop worth vectorising
-WIDE_IN_A_PRODUCT = 8  # the product kernels waste less on a short axis
+WIDE_IN_A_PRODUCT = 4  # the product kernels waste less on a short axis
 
 
 class Families:

@@ -90,7 +90,7 @@ def _work(statement: Statement) -> int:
 
 
 def _block_rows(stage: Stage) -> int:
-    row_bytes, least = {}, 32
+    row_bytes, least = {}, 16
     for statement in stage.statements:
         for view in (statement.out, *statement.reads):
             buffer, axes = view.buffer, view.moved_by(statement.row)
@@ -98,7 +98,7 @@ def _block_rows(stage: Stage) -> int:
                 row_bytes[buffer] = size_in_bytes(buffer) // buffer.shape[axes[0]]
                 if buffer.strides and buffer.strides[axes[0]] == 1 and len(buffer.shape) > 1:
                     least = max(least, COLUMN_BYTES // buffer.dtype.itemsize)
-    fitting = BLOCK_BYTES // max(1, sum(row_bytes.values())) // 32 * 32
+    fitting = BLOCK_BYTES // max(1, sum(row_bytes.values())) // 16 * 16
     return max(least, min(fitting, 1024))
 
 

@@ -5,7 +5,7 @@ Code written on these skips Numba's type inference, and Python's own loops unrol
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -61,10 +61,10 @@ class Value:
         operands = [self.raw, *[self.like(x).raw for x in others]]
         return self.declared(f"llvm.{name}.{_suffix(self.type)}", self.type, *operands)
 
-    def declared(self, name: str, result: Any, *operands: Any, **options: Any) -> Value:
+    def declared(self, name: str, result: Any, *operands: Any) -> Value:
         kind = ir.FunctionType(result, [x.type for x in operands])
         function = cgutils.get_or_insert_function(self.builder.module, kind, name)
-        return self.new(self.builder.call(function, operands, **options))
+        return self.new(self.builder.call(function, operands))
 
     def times_plus(self, factor: Any, term: Any) -> Value:
         return self.call("fmuladd", factor, term)
@@ -82,16 +82,15 @@ class Value:
     def reinterpret(self, kind: Any) -> Value:
         return self.new(self.builder.bitcast(self.raw, kind))
 
+    def pick(self, other: Value, lanes: Sequence[int]) -> Value:
+        """A vector of some lanes of this vector followed by `other`."""
+        numbers = ir.VectorType(INT32, len(lanes))(list(lanes))
+        return self.new(self.builder.shuffle_vector(self.raw, other.raw, numbers))
+
     def repeat(self, lanes: int) -> Value:
         empty = ir.VectorType(self.type, lanes)(ir.Undefined)
-        first = self.builder.insert_element(empty, self.raw, INT32(0))
-        return self.new(
-            self.builder.shuffle_vector(first, empty, ir.VectorType(INT32, lanes)(None))
-        )
-
-    def total(self) -> Value:
-        name, element = f"llvm.vector.reduce.fadd.{_suffix(self.type)}", self.type.element
-        return self.declared(name, element, element(-0.0), self.raw, fastmath=("reassoc",))
+        first = self.new(self.builder.insert_element(empty, self.raw, INT32(0)))
+        return first.pick(first, [0] * lanes)
 
     # An integer may be an address.
 
