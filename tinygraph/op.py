@@ -172,8 +172,8 @@ def _as_input(x: Any) -> Any:
         return x
     if isinstance(x, (list, tuple)) and holds_tensor(x):
         return operand(x)
-    # Copied, so that a later write to it changes no gradient.
-    return wrap(to_array(x, None, MODE.get().allowed != TRACED))
+    mode = MODE.get()  # if anything records, a later write to the array must not reach the graph
+    return wrap(to_array(x, None, copy=mode.allowed != TRACED or mode.active != 0))
 
 
 def describe(inputs: Sequence[Any]) -> str:

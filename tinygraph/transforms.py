@@ -9,7 +9,7 @@ import numpy as np
 from tinygraph.arrays import to_array
 from tinygraph.backward import backpropagate, fresh, seed_for
 from tinygraph.errors import TraceError
-from tinygraph.mode import MODE, PARAMETER, Mode
+from tinygraph.mode import MODE, PARAMETER, TRACED, Mode
 from tinygraph.op import identity
 from tinygraph.tensor import Tensor, operand, wrap
 from tinygraph.tree import flatten, unflatten
@@ -81,7 +81,9 @@ def record_call(f: Function, primals: Any, has_aux: bool) -> tuple[Any, Function
         output, aux = output
 
     def pull_back(seeds: list[tuple[Tensor, Any]]) -> Any:
-        record = bool(MODE.get().active)
+        record = bool(active := MODE.get().active)
+        if active & TRACED:  # so that spreading a seed over many rows is traced, not computed
+            seeds = [(y, g if isinstance(g, Tensor) else wrap(g, TRACED)) for y, g in seeds]
         found = backpropagate([s for s in seeds if s[0]._tags & tag], tag, variables, record)
         gradients = [found[x] if x in found else np.zeros(x.shape, x.dtype) for x in variables]
         if record:

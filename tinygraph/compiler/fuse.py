@@ -115,17 +115,23 @@ def _cut(loop: Loop) -> Iterator[Loop]:
     """Cut a long loop where its text says to, so that repeated code gives repeated kernels."""
     start = 0
     while start < len(loop):
-        end, written = start, set()
-        while end < min(len(loop), start + LONGEST_LOOP):
-            statement = loop[end]
-            if statement.combine and statement.loops and statement.result in written:
-                break  # overlapping updates, as to g[1:] and g[:-1], would not vectorise
-            written.add(statement.result)
+        end, limit = start + 1, min(len(loop), start + LONGEST_LOOP)
+        while end < limit and not _slows_down(loop[end], loop[start:end]):
             end += 1
         if end == start + LONGEST_LOOP < len(loop):
             end = min(range(end, end - LONGEST_LOOP // 2, -1), key=lambda at: _mark(loop, at))
         yield loop[start:end]
         start = end
+
+
+def _slows_down(statement: Statement, loop: Loop) -> bool:
+    """Overlapping updates, as to g[1:] and g[:-1], do not vectorise. And after one slow function
+    a second makes the body so long that the processor no longer overlaps iterations."""
+    if not statement.loops:
+        return False
+    if statement.combine:
+        return any(other.result is statement.result for other in loop)
+    return statement.is_slow and any(other.is_slow for other in loop)
 
 
 def _mark(loop: Loop, at: int) -> int:

@@ -85,8 +85,7 @@ def plan_stage(loops: list[Loop]) -> Stage:
 
 
 def _work(statement: Statement) -> int:
-    is_function = "(" in statement.formula and not statement.formula.startswith(("where", "abs"))
-    return statement.size * (8 if is_function else 1)
+    return statement.size * (8 if statement.is_slow else 1)
 
 
 def _block_rows(stage: Stage) -> int:

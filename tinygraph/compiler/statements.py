@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -42,6 +43,11 @@ class Statement:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether it takes tens of instructions, as exp and sin do."""
+        return any(name not in ("where", "abs") for name in re.findall(r"(\w+)\(", self.formula))
 
     @property
     def reads(self) -> list[View]:

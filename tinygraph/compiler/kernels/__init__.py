@@ -30,4 +30,4 @@ def compile_kernel(source: str) -> Any:
     kernel = namespace["kernel"]
     others = [types.int64] * (kernel.__code__.co_argcount - 1)
     signature = types.void(types.CPointer(types.int64), *others)
-    return numba.cfunc(signature, error_model="numpy", no_rewrites=True)(kernel)
+    return numba.cfunc(signature, error_model="numpy")(kernel)
