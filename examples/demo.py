@@ -24,8 +24,9 @@ def probability(w, b, X):
 
 
 def log_loss(w, b, X, y):
-    p = probability(w, b, X)
-    return -tg.mean(y * tg.log(p) + (1 - y) * tg.log(1 - p))
+    p = probability(w, b, X).named("p")
+    loss = -tg.mean(y * tg.log(p) + (1 - y) * tg.log(1 - p))
+    return loss.named("loss")
 
 
 print("Logistic regression from matmul, add, sigmoid and log, on the breast-cancer data")

@@ -39,21 +39,15 @@ class Picture:
         points = [float(x) for x in re.findall(r"-?[\d.]+", group.find(f"{SVG}path").get("d"))]
         return min(points[::2]), min(points[1::2]), max(points[::2]), max(points[1::2])
 
+    def within(self, box):
+        """The first line of each node in a box."""
+        left, top, right, bottom = self.bounds(box)
+        nodes = [node for node in self.groups("node") if node not in self.groups("heading")]
+        corners = [(self._lines(node)[0], *self.bounds(node)[:2]) for node in nodes]
+        return {name for name, x, y in corners if left < x < right and top < y < bottom}
+
     def inside(self, title):
-        """For each box of this title, the first lines of the nodes within it."""
-        contents = []
-        for box in self.groups("cluster"):
-            if self._lines(box)[0] == title:
-                left, top, right, bottom = self.bounds(box)
-                corners = {self._lines(g)[0]: self.bounds(g)[:2] for g in self.groups("node")}
-                contents.append(
-                    {
-                        name
-                        for name, (x, y) in corners.items()
-                        if left < x < right and top < y < bottom
-                    }
-                )
-        return contents
+        return [self.within(box) for box in self.groups("cluster") if self._lines(box) == [title]]
 
 
 @pytest.fixture

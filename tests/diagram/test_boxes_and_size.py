@@ -49,6 +49,14 @@ def test_a_parameter_of_two_boxes_lies_in_neither(picture):
     assert drawn.inside("a") + drawn.inside("b") == [{"sin", "sin(w)"}, {"cos", "cos(w)"}]
 
 
+def test_collapsing_hides_no_named_data(picture):
+    x = tg.Tensor(3.0, name="x")
+    with tg.scope("box"):
+        y = np.sin(x) + x
+    drawn = picture(y, collapse=True)
+    assert drawn.card("x") == ["3"] and not drawn.groups("cluster")
+
+
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_collapsing_hides_no_fault(picture):
     with tg.scope("box"):

@@ -132,7 +132,7 @@ def test_operand_order_is_visible_where_it_matters(picture):
         lines[0]: drawn.texts("edge", f"from-{node.get('id')}")
         for node, lines in zip(drawn.groups("parameter"), drawn.texts("parameter"), strict=True)
     }
-    assert sides == {"b": [["left"]], "a": [["right"]]}
+    assert sides == {"b": [["1st"]], "a": [["2nd"]]}
     assert not any(picture((b * a).named("product")).texts("edge"))
 
 
@@ -164,7 +164,7 @@ def test_a_fault_of_the_backward_pass_is_marked_even_under_debug_nans(picture):
 def test_labels_name_the_entries(picture):
     w = parameter([0.5, -2.0], "w")
     X = tg.Tensor([[1.0, 10.0], [3.0, 30.0]], name="X")
-    drawn = picture(np.sum(X @ w), labels={w: ["age", "fare"], X: ["age", "fare"]})
+    drawn = picture(np.sum(X @ w), labels={w: ["age", "fare"], "X": ["age", "fare"]})
     assert drawn.card("w") == ["(2,)", "age", "0.5", "∇ 4", "fare", "-2", "∇ 40"]
     assert drawn.card("X") == ["(2, 2)", "age", "[1, 3]", "fare", "[10, 30]"]
 
@@ -219,7 +219,7 @@ def test_arrows_run_in_the_given_direction_and_no_nodes_overlap(picture, neuron,
         ({"direction": "up"}, "LR, TB"),
         ({"max_nodes": 0}, "max_nodes"),
         ({"collapse": "nueron"}, "'nueron'.*'neuron'"),
-        ({"labels": {"w": ["a", "b"]}}, "Tensors in the graph"),
+        ({"labels": {"v": ["a", "b"]}}, "Tensors in the graph"),
         ({"backward": True, "values": False}, "needs values"),
         ({"gradient": [1, 2]}, "shape"),
     ],

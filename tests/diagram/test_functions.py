@@ -39,3 +39,24 @@ def test_the_gradient_on_a_gradient_is_the_second_derivative(picture):
 def test_transforms_give_arrays_again_after_a_drawing():
     tg.draw(tg.grad(np.sin), 1.0)
     assert type(tg.grad(np.sin)(1.0)) is np.ndarray
+
+
+def penalised(w, X):
+    return np.sum(np.exp(X @ w)) + np.cumsum(w)[-1]
+
+
+def test_a_compiled_function_shows_shapes_in_its_groups(picture):
+    drawn = picture(tg.compile(penalised), np.zeros(3), np.ones((50, 3)))
+    assert (drawn.card("X"), drawn.card("cumsum(w)")) == (["(50, 3)"], ["(3,)"])
+    assert "X @ w" not in drawn.lines  # it never leaves the kernel
+    fused = [drawn.within(box) for box in drawn.groups("cluster", "fused")]
+    (unfused,) = map(drawn.within, drawn.groups("cluster", "unfused"))
+    assert any({"@", "exp", "Σ"} <= names for names in fused)
+    assert "cumsum" in unfused and "exp" not in unfused
+
+
+def test_an_unfused_step_gives_its_reason_even_when_collapsed(picture):
+    step, args = tg.compile(penalised), (np.zeros(3), np.ones((50, 3)))
+    (reason,) = {group.reason for group in step.explain(*args).groups if not group.fused}
+    for collapse in (False, True):
+        assert reason in " ".join(picture(step, *args, collapse=collapse).lines)

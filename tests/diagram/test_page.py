@@ -232,3 +232,10 @@ def test_a_lone_tensor_has_a_page_with_no_steps(visit):
     page = visit(tg.Tensor(1.0, name="x"))
     page.click(".node")
     assert page.inner_text("#count") == "0 / 0"
+
+
+def test_a_compiled_function_steps_forward_with_no_numbers(visit):
+    page = visit(tg.compile(lambda X, w: np.sum(np.exp(X @ w))), np.ones((9, 2)), np.ones(2))
+    press(page, "ArrowRight", 2)
+    assert told(page) == ("Forward exp", ("exp(X @ w)", []))
+    assert lit(page) == {"exp"}

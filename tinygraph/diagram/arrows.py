@@ -4,7 +4,6 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from tinygraph.diagram.cards import Card
-from tinygraph.diagram.formulas import INFIX
 from tinygraph.diagram.gradients import total
 from tinygraph.diagram.view import Pile, View
 from tinygraph.diagram.wording import one_line
@@ -12,7 +11,7 @@ from tinygraph.diagram.wording import one_line
 COMMUTATIVE = {"+", "×", "=", "≠", "&", "|", "xor", "max", "min", "logaddexp"}
 MOST_OPERANDS = 8  # an op with more has one plain arrow from each node
 # Long arrows are hard to follow, and the time to route them grows faster than their length.
-LONG_ARROW, TOTAL_LENGTH = 2, 60
+LONG_ARROW, TOTAL_LENGTH = 2, 80
 
 
 @dataclass
@@ -50,19 +49,13 @@ def levels(arrows: list[Arrow]) -> dict[Card | Pile, int]:
     level: dict[Card | Pile, int] = defaultdict(int)
     for arrow in arrows:
         level[arrow.head] = max(level[arrow.head], level[arrow.tail] + 1)
-    first_use = _first_uses(arrows, level)
+    first_use = {a.tail: level[a.head] for a in sorted(arrows, key=lambda a: -level[a.head])}
     return {node: depth or first_use[node] - 1 for node, depth in level.items()}
 
 
-def _first_uses(arrows: list[Arrow], level: dict[Card | Pile, int]) -> dict[Card | Pile, int]:
-    return {a.tail: level[a.head] for a in sorted(arrows, key=lambda a: -level[a.head])}
-
-
 def _cut_if_tangled(arrows: list[Arrow]) -> None:
-    """Every node keeps the arrow to its first use."""
     level = levels(arrows)
-    first_use = _first_uses(arrows, level)
-    lengths = [level[arrow.head] - first_use[arrow.tail] for arrow in arrows]
+    lengths = [level[arrow.head] - level[arrow.tail] - 1 for arrow in arrows]
     if sum(lengths) > TOTAL_LENGTH:
         for length, arrow in zip(lengths, arrows, strict=True):
             arrow.is_cut = length >= LONG_ARROW
@@ -71,8 +64,9 @@ def _cut_if_tangled(arrows: list[Arrow]) -> None:
 def _position(card: Card, i: int) -> str:
     """Which operand an arrow is, if that matters and the result's title does not say."""
     assert card.op
-    if len(card.sources) < 2 or card.op.symbol in COMMUTATIVE or card.term == card.formula:
+    title_says = card.term == card.formula and not card.is_inner
+    if len(card.sources) < 2 or card.op.symbol in COMMUTATIVE or title_says:
         return ""
     if card.op.name == "where":
         return ("if", "then", "else")[i]
-    return ("left", "right")[i] if card.op.symbol in INFIX and i < 2 else str(i + 1)
+    return ("1st", "2nd", "3rd")[i] if i < 3 else f"{i + 1}th"

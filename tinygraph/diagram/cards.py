@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from itertools import count, takewhile
 from typing import Any
 
@@ -44,10 +46,15 @@ class Card:
     shares: dict[int, Any] = field(default_factory=dict)  # what it sends back to each operand
     is_exact: bool = False  # a share was not computed as written, but by a more exact route
     fault: str = ""
+    is_inner: bool = False  # it never leaves a fused kernel, so a picture shows its op alone
 
     @property
     def title(self) -> str:
         return self.term.text
+
+    @property
+    def is_named_data(self) -> bool:
+        return self.role == "data" and bool(self.tensor.name)
 
     @property
     def sources(self) -> list[tuple[int, Card]]:
@@ -80,8 +87,13 @@ class Card:
         return self.op.rules[i](g, *values, **self.params)  # type: ignore[misc]
 
 
-def lay_out(outputs: Sequence[Tensor]) -> tuple[list[Card], list[Card]]:
-    """All cards, each after its operands, and the cards of the outputs."""
+def lay_out(
+    outputs: Sequence[Tensor], groups: Sequence[Any] | None = None
+) -> tuple[list[Card], list[Card]]:
+    """All cards, each after its operands, and the cards of the outputs.
+
+    The boxes are the scopes, or else the `groups` of a compiled function.
+    """
     cards: dict[tuple[int, int], Card] = {}
     passed_on: dict[Tensor, Card] = {}
 
@@ -108,10 +120,14 @@ def lay_out(outputs: Sequence[Tensor]) -> tuple[list[Card], list[Card]]:
     ends = [card_of(tensor, tensor._value) for tensor in outputs]
     for card in ends:
         card.role = "output" if card.op else card.role
-    _give_titles(list(cards.values()))
-    _box_the_ops(list(cards.values()))
-    _box_the_leaves(list(cards.values()))
-    return list(cards.values()), ends
+    ordered = list(cards.values())
+    if groups is None:
+        _box_the_ops(ordered)
+        _box_the_leaves(ordered)
+    else:
+        _box_the_groups(ordered, groups)
+    _give_titles(ordered, ends)
+    return ordered, ends
 
 
 def _written_inputs(tensor: Tensor) -> Sequence[Any]:
@@ -132,22 +148,39 @@ def _is_small_constant(x: Any) -> bool:
     return type(x) in NUMBERS or not (x.node or x.shape or x.name or x.requires_grad)
 
 
-def _give_titles(cards: list[Card]) -> None:
+def _give_titles(cards: list[Card], ends: list[Card]) -> None:
     taken = {card.tensor.name for card in cards}
 
     def unused(stem: str) -> Iterator[str]:
         return (name for i in count(1) if (name := f"{stem}{i}") not in taken)
 
     spare = {"data": unused("data"), "parameter": unused("θ"), "result": unused("t")}
-    alone = sum(card.role == "output" for card in cards) == 1 and "output" not in taken
-    spare["output"] = iter(["output"]) if alone else unused("output")
+    outputs = {card: "output" + f"[{i}]" * (len(ends) > 1) for i, card in enumerate(ends)}
     for card in cards:
+        cites_unseen = not card.is_inner and any(x.is_inner for _, x in card.sources)
         if card.tensor.name:
             card.term = named(card.tensor.name)
-        elif card.op and len((term := card.formula).text) <= LONGEST_TITLE:
+        elif card.op and not cites_unseen and len((term := card.formula).text) <= LONGEST_TITLE:
             card.term = term
+        elif card.role == "output":
+            card.term = Term(outputs[card])
         else:
             card.term = Term(next(spare[card.role]))
+
+
+def _box_the_groups(cards: list[Card], groups: Sequence[Any]) -> None:
+    boxes = {
+        tensor: Box(group.title, group.reason, "fused" if group.fused else "unfused", i)
+        for i, group in enumerate(groups)
+        for tensor in group.tensors
+    }
+    for card in cards:
+        box = boxes.get(card.tensor)
+        card.boxes = (box,) if box else ()
+        card.is_inner = bool(box and box.kind == "fused" and card.role == "result")
+        card.is_inner &= not card.tensor.name
+        for _, source in card.sources:
+            source.is_inner &= source.boxes == card.boxes
 
 
 def _box_the_ops(cards: list[Card]) -> None:
@@ -165,13 +198,18 @@ def _box_the_ops(cards: list[Card]) -> None:
 
 
 def _box_the_leaves(cards: list[Card]) -> None:
-    """A parameter or an unnamed constant belongs to the innermost box that holds all its uses."""
-    used = set()
+    """A leaf goes in the innermost box that holds all its uses.
+
+    Named data stays outside, unless it would take several arrows to lead it in.
+    """
+    uses = defaultdict(list)
     for card in cards:
         for _, x in card.sources:
-            if x.role == "parameter" or (x.role == "data" and not x.tensor.name):
-                x.boxes = _shared_start(x.boxes, card.boxes) if x in used else card.boxes
-                used.add(x)
+            if not x.op:
+                uses[x].append(card.boxes)
+    for leaf, paths in uses.items():
+        if len(paths) > 1 or not leaf.is_named_data:
+            leaf.boxes = reduce(_shared_start, paths)
 
 
 def _shared_start(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from tinygraph.backward import seed_for
 from tinygraph.diagram.calls import record_call
-from tinygraph.diagram.cards import Box, Card, lay_out
+from tinygraph.diagram.cards import Card, lay_out
 from tinygraph.diagram.dot import to_dot
 from tinygraph.diagram.engine import NoEngineError, render, render_svg
 from tinygraph.diagram.gradients import add_gradients, mark_forward_faults
@@ -124,7 +124,7 @@ def draw(
     backward: bool = False,
     gradient: Any = None,
     collapse: bool | str | Collection[str] = False,
-    labels: Mapping[Tensor, Sequence[Any]] | None = None,
+    labels: Mapping[Any, Sequence[Any]] | None = None,
     max_nodes: int = 150,
 ) -> Diagram:
     """The graph behind a Tensor, with each value and its gradient. No `.grad` changes.
@@ -139,7 +139,8 @@ def draw(
         backward: Give the backward pass its own arrows, each with the gradient that it carries.
         gradient: For an output of several entries, the weight of each, as in `Tensor.backward`.
         collapse: The names of the `tg.scope` boxes to show as one node each, or True for all.
-        labels: Names for the entries along a Tensor's last axis, as `{w: ["age", "fare"]}`.
+        labels: Names for the entries along a Tensor's last axis, as `{w: ["age", "fare"]}`. A
+            key may also be a Tensor's name.
         max_nodes: Of a graph with more values than this, show the ends and any first NaN.
 
     >>> x = tg.Tensor(3.0, requires_grad=True, name="x")
@@ -159,8 +160,7 @@ def draw(
 
     if hasattr(target, "explain"):
         plan, values = target.explain(*args), False
-        cards, ends = lay_out(plan.outputs)
-        _box_the_groups(cards, plan.groups)
+        cards, ends = lay_out(plan.outputs, plan.groups)
     else:
         cards, ends = lay_out(
             _tensors_in(record_call(target, args) if callable(target) else target)
@@ -184,25 +184,16 @@ def _tensors_in(tree: Any) -> list[Tensor]:
     return tensors
 
 
-def _box_the_groups(cards: list[Card], groups: Sequence[Any]) -> None:
-    boxes = {
-        tensor: Box(group.title, group.reason, "fused" if group.fused else "unfused", i)
-        for i, group in enumerate(groups)
-        for tensor in group.tensors
-    }
-    for card in cards:
-        card.boxes = (boxes[card.tensor],) if card.tensor in boxes else ()
-
-
-def _attach_labels(cards: list[Card], labels: Mapping[Tensor, Sequence[Any]]) -> None:
-    drawn = {card.tensor for card in cards}
-    for tensor, names in labels.items():
-        if not isinstance(tensor, Tensor) or tensor not in drawn:
-            raise ValueError(f"the keys of labels must be Tensors in the graph, unlike {tensor!r}")
-        if tensor.shape[-1:] != (len(names),):
-            raise ValueError(f"{len(names)} labels do not fit the last axis of {tensor.shape}")
-    for card in cards:
-        card.labels = [printable(name) for name in labels.get(card.tensor, ())]
+def _attach_labels(cards: list[Card], labels: Mapping[Any, Sequence[Any]]) -> None:
+    for key, names in labels.items():
+        by_name = isinstance(key, str)
+        chosen = [c for c in cards if (c.tensor.name == key if by_name else c.tensor is key)]
+        if not chosen:
+            raise ValueError(f"labels are for Tensors in the graph or their names, not {key!r}")
+        for card in chosen:
+            if (shape := card.tensor.shape)[-1:] != (len(names),):
+                raise ValueError(f"{len(names)} labels do not fit the last axis of shape {shape}")
+            card.labels = [printable(name) for name in names]
 
 
 def _add_numbers(cards: list[Card], end: Card, seed: Any, needs_gradients: bool) -> None:

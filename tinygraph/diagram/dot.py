@@ -21,24 +21,29 @@ COLOURS = {  # fill, border
     "unfused": ("#fbfcfd", "#9ca3af"),
 }
 PAGE_WIDTH, OP_WIDTH = 950, 70  # points; a wider picture, shrunk to a page, is hard to read
+MANY_ARROWS = 70
 
-Faces = dict[Card | Pile, str]
+Faces = dict[Card | Pile, str]  # empty where only the op is shown
 
 
 def to_dot(view: View, direction: str | None, values: bool, backward: bool) -> str:
-    faces = {node: face(node, values) for node in view.nodes}
     arrows = find_arrows(view, backward)
+    tagged = {arrow.tail for arrow in arrows if arrow.is_cut}
+    bare = {x for x in view.nodes if isinstance(x, Card) and x.is_inner and x not in tagged}
+    faces = {node: "" if node in bare else face(node, values) for node in view.nodes}
     font = {"fontname": "Helvetica", "fontsize": "11", "fontcolor": BLACK}
     graph = Digraph()
     graph.attr(rankdir=direction or _best_direction(faces, arrows), **font)
-    graph.attr(nodesep="0.25", ranksep="0.26", pad="0.2", nslimit="4", mclimit="0.5")
+    graph.attr(nodesep="0.25", ranksep="0.26", pad="0.2")
+    if len(arrows) > MANY_ARROWS:  # settle for a rougher layout
+        graph.attr(nslimit="2", mclimit="0.3")
     graph.attr("node", shape="box", margin="0.07", **font)
     graph.attr("edge", color="#4b5563", arrowsize="0.6", **font)
-    _add_nodes(graph, faces, depth=0)
+    _add_nodes(graph, view, faces, depth=0)
     for number, arrow in enumerate(arrows):
-        _add_arrow(graph, arrow, number)
+        _add_arrow(graph, arrow, number, arrow.tail in bare)
     for card in faces:
-        if isinstance(card, Card) and card.op:
+        if isinstance(card, Card) and card.op and card not in bare:
             _add_edge(graph, _entrance(card), card.id, "forward", weight="4")
             if backward and card.shares:
                 _add_edge(graph, _entrance(card), card.id, "backward")
@@ -54,29 +59,41 @@ def _best_direction(faces: Faces, arrows: list[Arrow]) -> str:
     return "LR" if across <= max(PAGE_WIDTH, *map(sum, rows.values())) else "TB"
 
 
-def _add_nodes(graph: Digraph, faces: Faces, depth: int) -> None:
+def _add_nodes(graph: Digraph, view: View, faces: Faces, depth: int) -> None:
     inside: dict[Box, Faces] = defaultdict(dict)
     for node, label in faces.items():
-        if len(node.boxes) > depth:
-            inside[node.boxes[depth]][node] = label
+        if len(boxes := view.boxes(node)) > depth:
+            inside[boxes[depth]][node] = label
         elif isinstance(node, Pile):
             graph.node(node.id, label, id=node.id, margin="0.1", **_pile_style(node))
         else:
-            graph.node(node.id, label, id=node.id, **_style("fault" if node.fault else node.role))
+            if label:
+                style = _style("fault" if node.fault else node.role)
+                graph.node(node.id, label, id=node.id, **style)
             if node.op:
                 _add_op(graph, node)
     for box, members in inside.items():
-        name = f"cluster_{next(iter(members)).id}_{depth}"
+        first = next(iter(members))
+        name = f"cluster_{first.id}_{depth}"
         with graph.subgraph(name=name) as cluster:
             style = _style(box.kind, dashed=box.kind == "unfused")
-            cluster.attr(label=box_face(box), labeljust="l", id=name, **style)
-            _add_nodes(cluster, members, depth + 1)
+            cluster.attr(labeljust="l", id=name, **style)
+            _add_heading(cluster, box, first.id if members[first] else _entrance(first))
+            _add_nodes(cluster, view, members, depth + 1)
+
+
+def _add_heading(cluster: Digraph, box: Box, first: str) -> None:
+    if box.kind == "scope":
+        cluster.attr(label=box_face(box))
+    else:  # a long heading is a node of its own, because arrows go around nodes
+        name = f"{first}heading"
+        cluster.node(name, box_face(box), shape="plain", **{"class": "heading"})
+        cluster.edge(name, first, style="invis")
 
 
 def _add_op(graph: Digraph, card: Card) -> None:
-    size = {"width": "0.46", "height": "0.46", "margin": "0.01"}
     style = {"style": "filled", "color": "#1f2937", "fontcolor": "#ffffff", "class": "op"}
-    graph.node(_entrance(card), id=_entrance(card), **op_face(card), **size, **style)
+    graph.node(_entrance(card), id=_entrance(card), **op_face(card), height="0.46", **style)
 
 
 def _style(kind: str, dashed: bool = False) -> dict[str, str]:
@@ -105,14 +122,18 @@ def _entrance(node: Card | Pile) -> str:
     return f"{node.id}op" if isinstance(node, Card) else node.id
 
 
-def _add_arrow(graph: Digraph, arrow: Arrow, number: int) -> None:
+def _add_arrow(graph: Digraph, arrow: Arrow, number: int, is_bare: bool) -> None:
     tail, head = arrow.tail.id, _entrance(arrow.head)
-    start = f"tag{number}" if arrow.is_cut else None
-    if start:
+    start = _entrance(arrow.tail) if is_bare else tail
+    if arrow.is_cut:
+        start = f"tag{number}"
         style = _style(arrow.tail.role if isinstance(arrow.tail, Card) else "result", dashed=True)
         style["class"] += f" tag from-{tail} to-{head}"
         graph.node(start, aside(arrow.tail.title), height="0.25", width="0.4", **style)
-    _add_edge(graph, tail, head, "forward", start, label=aside(arrow.position))
+    # Heavy arrows run straight, so that a chain does not drift towards the leaves beside it.
+    is_light = arrow.is_cut or (isinstance(arrow.tail, Card) and not arrow.tail.op)
+    weight = None if is_light else "3"
+    _add_edge(graph, tail, head, "forward", start, label=aside(arrow.position), weight=weight)
     if arrow.returns:
         _add_edge(graph, tail, head, "backward", start, label=aside(arrow.share, RED))
 

@@ -11,8 +11,7 @@ from typing import Any
 
 import graphviz
 
-# Twice the screen's resolution, and within the largest bitmap that Cairo can make.
-SHARP = 'graph [dpi=144 size="200,200"]'
+LARGEST = "200,200"  # inches; within the largest bitmap that Cairo can make
 _ONE_AT_A_TIME = threading.Lock()  # the library keeps its state in globals
 
 
@@ -22,7 +21,8 @@ class NoEngineError(RuntimeError):
 
 def render(source: str, format: str) -> bytes:
     if format == "png":
-        source = source.replace("{", "{" + SHARP, 1)
+        dpi = 144 if source.count("\n") < 100 else 96  # a large picture's time goes into its pixels
+        source = source.replace("{", f'{{graph [dpi={dpi} size="{LARGEST}"]', 1)
     failure = ""
     if shutil.which("dot"):
         try:

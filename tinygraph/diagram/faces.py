@@ -1,6 +1,7 @@
 """What is written on each node, as Graphviz labels."""
 
 import html
+import math
 import re
 from textwrap import wrap
 
@@ -11,12 +12,13 @@ from tinygraph.arrays import is_sparse
 from tinygraph.diagram.cards import Box, Card
 from tinygraph.diagram.formulas import INFIX, Term, subscript
 from tinygraph.diagram.view import Pile
-from tinygraph.diagram.wording import clipped, lines, one_line, printable
+from tinygraph.diagram.wording import clipped, columns_of, lines, one_line, printable
 
 # page.css finds text by these colours.
 BLACK, GREY, RED, ALARM = "#111827", "#6b7280", "#b4372f", "#dc2626"
 GAP = '<td width="6"></td>'  # a table has five columns: three, and two gaps
 DIVIDER = '<tr><td colspan="5" height="5" border="1" sides="B" color="#d1d5db"></td></tr>'
+DIVIDER += '<tr><td colspan="5" height="4"></td></tr>'
 MOST_LABELS, MOST_RESULTS = 8, 3
 
 
@@ -32,12 +34,14 @@ def face(node: Card | Pile, values: bool) -> str:
 def width(label: str) -> float:
     """Roughly how many points wide a node with this label is."""
     rows = re.sub(r"<[^<>]*>", "", label[1:-1].replace("</tr>", "\n")).splitlines()
-    return max(54, 16 + 6 * max(map(len, rows)))
+    return max(54, 16 + 6 * max(map(len, rows))) if rows else 0
 
 
 def box_face(box: Box) -> str:
-    rows = [_row(_text(printable(box.title), GREY, bold=box.kind != "scope"))]
-    return _table(rows + [_row(_text(line, GREY, 9)) for line in wrap(printable(box.note), 36)])
+    if box.kind == "scope":
+        return _table([_row(_text(printable(box.title), GREY))])
+    rows = [_row(_text(line, GREY, bold=True)) for line in wrap(printable(box.title), 15)]
+    return _table(rows + [_row(_text(line, GREY, 9)) for line in wrap(printable(box.note), 24)])
 
 
 def op_face(card: Card) -> dict[str, str]:
@@ -45,12 +49,15 @@ def op_face(card: Card) -> dict[str, str]:
     symbol, below = _caption(card)
     rows = re.split("(?<=_)|(?<!,) ", symbol, maxsplit=1) if len(symbol) > 7 else [symbol]
     rows = list(filter(None, [*rows, below]))
-    length = max(map(len, rows))
+    length = max(map(columns_of, rows))
+    size = 9 if len(rows) > 1 or length > 4 else 11 if length > 1 else 13
+    inches = (math.hypot(0.6 * length, len(rows)) * size + 5) / 72
+    circle = {"shape": "circle", "fixedsize": "shape", "width": f"{max(inches, 0.46):.2f}"}
     return {
         # A plain label, unlike a table, stays centred in whichever font the viewer has.
         "label": nohtml("\\n".join(map(_escaped, rows))),
-        "fontsize": "9" if len(rows) > 1 or length > 4 else "11" if length > 1 else "13",
-        "shape": "circle" if length <= 10 else "ellipse",
+        "fontsize": str(size),
+        **(circle if length <= 12 else {"shape": "ellipse"}),
     }
 
 

@@ -83,7 +83,7 @@ function show(index) {
 function clicked({ target }) {
   const found = target.closest(".node, .cluster");
   if (!found || viewport.dragged > 4) return;
-  if (found.matches(".cluster, .collapsed")) return show(views.length - 1 - shown);
+  if (found.matches(".cluster, .heading, .collapsed")) return show(views.length - 1 - shown);
   const id = found.id.replace(/op$/, "");
   const positions = (wanted) => steps.flatMap((step, i) => (wanted(step.lights[shown]) ? [i + 1] : []));
   const own = positions(({ node }) => node === id);

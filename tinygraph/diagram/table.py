@@ -1,10 +1,8 @@
 """The forward and the backward pass as a table for a terminal."""
 
-import unicodedata
-
 from tinygraph.diagram.cards import Card
 from tinygraph.diagram.view import Pile, View
-from tinygraph.diagram.wording import one_line, printable
+from tinygraph.diagram.wording import columns_of, one_line, printable
 
 PLAIN = str.maketrans(
     {"−": "-", "×": "*", "÷": "/", "²": "^2", "ᵀ": ".T", "…": "...", "≤": "<=", "≥": ">="}
@@ -53,12 +51,5 @@ def _encodable(text: str, encoding: str) -> str:
 
 
 def _padded(cells: list[str]) -> list[str]:
-    widest = max(map(_width, cells))
-    return [cell + " " * (widest - _width(cell)) for cell in cells]
-
-
-def _width(text: str) -> int:
-    """Terminal columns: two for a Chinese character, none for an accent."""
-    return sum(
-        1 + (unicodedata.east_asian_width(c) in "WF") for c in text if not unicodedata.combining(c)
-    )
+    widest = max(map(columns_of, cells))
+    return [cell + " " * (widest - columns_of(cell)) for cell in cells]

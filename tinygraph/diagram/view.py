@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from textwrap import wrap
 
 from tinygraph.diagram.cards import Box, Card
 from tinygraph.diagram.wording import counted, printable
@@ -32,7 +33,8 @@ class Pile:
         words = [printable(name) + f" ×{n:,}" * (n > 1) for name, n in ops.most_common(4)]
         size = sum(card.tensor.size for card in self.cards if card.role == "parameter")
         rows = [", ".join(words + ["…"] * (len(ops) > 4)), counted(size, "parameter") * (size > 0)]
-        return [row for row in [*rows, "raise max_nodes to see them" * (not self.box)] if row]
+        rows += wrap(printable(self.box.note), 36) if self.box else ["raise max_nodes to see them"]
+        return [row for row in rows if row]
 
 
 @dataclass
@@ -41,6 +43,10 @@ class View:
 
     cards: list[Card]
     piles: dict[Card, Pile]
+    moved_out: dict[Card | Pile, tuple[Box, ...]] = field(default_factory=dict)
+
+    def boxes(self, node: Card | Pile) -> tuple[Box, ...]:
+        return self.moved_out.get(node, node.boxes)
 
     def node(self, card: Card) -> Card | Pile:
         return self.piles.get(card, card)
@@ -64,13 +70,15 @@ def choose_view(cards: list[Card], collapse: bool | Collection[str], max_nodes: 
 
 
 def _collapsed(cards: list[Card], collapse: bool | Collection[str]) -> View:
-    """A collapsed box still displays what leaves it, and any card with a fault."""
+    """A collapsed box still displays what leaves it and any fault, and hides no named data."""
     view = View(cards, {})
     piles: dict[tuple[Box, ...], Pile] = {}
     closed = {card: _closed_box(card, collapse) for card in cards}
     used_outside = {x for card in cards for _, x in card.sources if closed[x] != closed[card]}
     for card, path in closed.items():
-        if path:
+        if path and card.is_named_data:
+            view.moved_out[card] = path[:-1]
+        elif path:
             pile = piles.setdefault(path, Pile(f"p{len(piles)}", path[-1], path[:-1]))
             view.hide(card, pile)
             if card in used_outside or card.role == "output" or card.fault:
