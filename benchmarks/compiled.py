@@ -157,7 +157,7 @@ def overheads():
             environment = {**os.environ, "TINYGRAPH_CACHE": cache}
             taken = float(subprocess.check_output([sys.executable, "-c", START], env=environment))
             print(
-                f"First call in a new process with {state} cache, imports included: {taken:.2f} s"
+                f"First call and imports, in a new process with {state} cache: {taken:.2f} s"
             )
     step = tg.compile(tg.value_and_grad(lambda w, X, y: np.sum((X @ w - y) ** 2)))
     run = functools.partial(step, np.ones(2), np.ones((2, 2)), np.ones(2))

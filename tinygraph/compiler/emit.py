@@ -125,7 +125,7 @@ class LoopWriter:
         key, stored = position_in_loop(view, statement), view.buffer.dtype
         if key not in self.values:
             entry, level = self.entry(view, statement)
-            self.values[key] = self.assign("x", entry + " != 0" * (stored == bool), level)
+            self.values[key] = self.assign("x", entry + " != 0" * (stored.kind == "b"), level)
         name = self.values[key]
         return name if dtype is None or dtype == stored else converted(name, dtype)
 
