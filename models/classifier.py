@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 
 import tinygraph as tg
+from tinygraph.models import inputs
 from tinygraph.models.estimator import LinearModel
 from tinygraph.models.rows import Rows
 from tinygraph.models.solvers.cost import Cost
@@ -47,7 +49,7 @@ class Classifier(ClassifierMixin, LinearModel):
         self.n_iter_: Any = max(steps)
 
     def _class_factors(self, totals: np.ndarray) -> np.ndarray:
-        if self.class_weight is None:
+        if getattr(self, "class_weight", None) is None:
             return np.ones(len(totals))
         if self.class_weight == "balanced":
             return totals.mean() / totals
@@ -67,6 +69,11 @@ class Classifier(ClassifierMixin, LinearModel):
     def predict(self, X: Any) -> Any:
         """The class of each row of X."""
         return self._from_scores(X, Classifier._chosen)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows whose class is predicted rightly."""
+        y, predicted, weight = inputs.computed(y, self.predict(X), sample_weight)
+        return accuracy_score(y, predicted, sample_weight=weight)
 
     def _is_second_class(self, z: np.ndarray) -> np.ndarray:
         return z > 0

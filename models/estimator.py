@@ -71,7 +71,6 @@ RULES = {
     "loss": (callable, "a function of (scores, targets), such as tg.losses.logistic"),
     "max_iter": (_COUNT, "a positive integer"),
     "multi_class": one_of("multinomial", "ovr"),
-    "n_iter_no_change": (_optional(_COUNT), "None or a positive integer"),
     "shuffle": one_of(True, False),
     "solver": one_of(*solvers.NAMES),
     "target_loss": (_optional(_number(lambda value: value == value)), "None or a number"),

@@ -15,6 +15,10 @@ def is_dask(data: Any) -> bool:
     return "dask" in sys.modules and sys.modules["dask"].is_dask_collection(data)
 
 
+def computed(*data: Any) -> tuple[Any, ...]:
+    return tuple(item.compute() if is_dask(item) else item for item in data)
+
+
 def note_columns(model: Any, X: Any, reset: bool) -> None:
     """Record the number and the names of X's columns, or check them against the record."""
     if reset and type(X) is np.ndarray:

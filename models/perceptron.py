@@ -1,18 +1,21 @@
 """Rosenblatt's perceptron."""
 
 import functools
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.utils import check_random_state
 
 import tinygraph as tg
+from tinygraph.models import loops, solvers
 from tinygraph.models.classifier import Classifier
 from tinygraph.models.rows import Rows
 from tinygraph.models.solvers.cost import Cost
-from tinygraph.models.solvers.progress import Stop
+from tinygraph.models.solvers.progress import Progress, Stop
 
-COMPILE_FROM = 20_000  # rows; with fewer, NumPy ends the fit before Numba could start
+PATIENCE = 10  # passes with no fewer mistakes, before asking whether there can ever be none
+COMPILE_FROM = 10_000  # rows; with fewer, NumPy ends the fit before Numba could start
 
 
 def perceptron_loss(z: Any, y: Any) -> Any:
@@ -22,9 +25,9 @@ def perceptron_loss(z: Any, y: Any) -> Any:
 class Perceptron(Classifier):
     """On each mistake, a score of 0 included, add `learning_rate * t * x` to `w`, where `t = ±1`.
 
-    The fit ends with the first pass over the rows that makes no mistake. Failing that it warns,
-    after `max_iter` passes or `n_iter_no_change` that made no fewer mistakes; by default, as many
-    as visit 200,000 rows, and at least 5. `loss_curve_` holds the share of mistakes in each pass.
+    The fit ends with the first pass over the rows that makes no mistake. Where no plane separates
+    the classes, it warns and ends once mistakes stop getting fewer. `loss_curve_` holds the share
+    of mistakes in each pass.
 
     >>> Perceptron().fit([[0, 0], [0, 1], [1, 0], [1, 1]], [0, 0, 0, 1]).predict([[1, 1], [0, 1]])
     array([1, 0])
@@ -35,9 +38,7 @@ class Perceptron(Classifier):
         *,
         learning_rate: float = 1.0,
         fit_intercept: bool = True,
-        class_weight: Any = None,
         max_iter: int = 1000,
-        n_iter_no_change: int | None = None,
         shuffle: bool = True,
         random_state: Any = 0,
         callback: Any = None,
@@ -62,56 +63,46 @@ class Perceptron(Classifier):
         if not isinstance(rows, Rows):
             raise ValueError("the perceptron visits rows one by one, so it cannot fit on Dask")
         rows.check_finite()
-        steps = float(self.learning_rate) * (2 * rows.y - 1) * rows.weight
-        order, random = np.flatnonzero(steps), check_random_state(self.random_state)
-        patience = self.n_iter_no_change or max(5, 200_000 // len(order))
-        sweep, X = _sweep_for(rows)
-        short: str | None = f"{patience} passes in a row made no fewer mistakes"
+        steps = float(self.learning_rate) * (2 * rows.y - 1)
+        order, random = np.arange(len(steps)), check_random_state(self.random_state)
+        is_large = len(order) >= COMPILE_FROM or np.prod(rows.shape) >= 100 * COMPILE_FROM
+        if is_large and loops.can_compile(rows.X):
+            sweep = functools.partial(
+                loops.compiled(loops.perceptron_pass), *loops.row_arrays(rows.X)
+            )
+        else:
+            sweep = functools.partial(_pass_in_numpy, rows.X)
+        can_separate = functools.cache(lambda: _can_separate(cost))
         with self._progress(label) as progress:
             progress.target = 0
             try:
                 progress.step(theta.copy(), 1.0)  # every score is 0
-                while len(progress.curve) - np.argmin(progress.curve) <= patience:
+                while len(progress.curve) - np.argmin(progress.curve) <= PATIENCE or can_separate():
                     if self.shuffle:
                         random.shuffle(order)
-                    mistakes = sweep(*X, order, steps, theta, float(self.fit_intercept))
+                    mistakes = sweep(order, steps, theta, float(self.fit_intercept))
                     cost.refuse_overflow(theta @ theta)
                     progress.step(theta.copy(), mistakes / len(order))
+                short: str | None = "no plane separates the classes. LinearSVM needs none"
             except Stop as stop:
-                short = stop.short
-        advice = "The classes may not be separable; LinearSVM does not need them to be."
-        return (
-            progress.theta,
-            progress.curve,
-            short and f"The perceptron still errs: {short}. {advice}",
-        )
+                short = stop.short and f"{stop.short}. Scale the features, or use LinearSVM"
+        return progress.theta, progress.curve, short and f"The perceptron still errs: {short}."
 
 
-def _sweep_for(rows: Rows) -> tuple[Any, tuple[np.ndarray, ...]]:
-    X = rows.X
-    is_large = len(rows.y) >= COMPILE_FROM and X.dtype.isnative and X.dtype.char not in "eg"
-    if rows.is_sparse:
-        return _compiled(_sweep_sparse) if is_large else _sweep_sparse, (
-            X.data,
-            X.indices,
-            X.indptr,
-        )
-    return _compiled(_sweep_dense) if is_large else _sweep_ahead, (X,)
+def _can_separate(cost: Cost) -> bool:
+    """A plane separates the classes if the summed squared hinge loss can fall below one row's."""
+    progress = Progress(100, target=0.5 / cost.total)
+    solvers.solve(replace(cost, loss=tg.losses.squared_hinge), solvers.Settings(tol=1e-4), progress)
+    return progress.curve[-1] <= progress.target
 
 
-@functools.cache
-def _compiled(sweep: Any) -> Any:
-    import numba
-
-    return numba.njit(sweep, nogil=True)
-
-
-def _sweep_ahead(X: Any, order: Any, steps: Any, theta: Any, one: float) -> int:
-    """One pass in NumPy. Nothing changes between mistakes, so score many rows at once."""
+def _pass_in_numpy(X: Any, order: Any, steps: Any, theta: Any, one: float) -> int:
+    """Nothing changes between mistakes, so score many rows at once."""
     mistakes = 0
     for start in range(0, len(order), 64):
         at = order[start : start + 64]
-        moves = np.column_stack([X[at], np.full(len(at), one)]) * steps[at, None]
+        part = X[at] if isinstance(X, np.ndarray) else X[at].toarray()
+        moves = np.column_stack([part, np.full(len(at), one)]) * steps[at, None]
         while len(moves):
             is_wrong = moves @ theta <= 0
             first = is_wrong.argmax()
@@ -119,31 +110,4 @@ def _sweep_ahead(X: Any, order: Any, steps: Any, theta: Any, one: float) -> int:
                 break
             theta += moves[first]
             mistakes, moves = mistakes + 1, moves[first + 1 :]
-    return mistakes
-
-
-def _sweep_dense(X: Any, order: Any, steps: Any, theta: Any, one: float) -> int:
-    mistakes = 0
-    for i in order:
-        z = theta[-1]
-        for j in range(X.shape[1]):
-            z += X[i, j] * theta[j]
-        if steps[i] * z <= 0:
-            for j in range(X.shape[1]):
-                theta[j] += steps[i] * X[i, j]
-            theta[-1] += steps[i] * one
-            mistakes += 1
-    return mistakes
-
-
-def _sweep_sparse(
-    data: Any, columns: Any, starts: Any, order: Any, steps: Any, theta: Any, one: float
-) -> int:
-    mistakes = 0
-    for i in order:
-        x, at = data[starts[i] : starts[i + 1]], columns[starts[i] : starts[i + 1]]
-        if steps[i] * ((x * theta[at]).sum() + theta[-1]) <= 0:
-            theta[at] += steps[i] * x
-            theta[-1] += steps[i] * one
-            mistakes += 1
     return mistakes

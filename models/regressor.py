@@ -3,8 +3,9 @@
 from typing import Any
 
 from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
 
-from tinygraph.models import solvers
+from tinygraph.models import inputs, solvers
 from tinygraph.models.estimator import LinearModel
 from tinygraph.models.rows import Rows
 from tinygraph.models.solvers.cost import Cost
@@ -25,6 +26,11 @@ class Regressor(RegressorMixin, LinearModel):
     def predict(self, X: Any) -> Any:
         """The prediction for each row of X."""
         return self._from_scores(X, Regressor._linked)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², the share of the variance of y that the predictions explain."""
+        y, predicted, weight = inputs.computed(y, self.predict(X), sample_weight)
+        return r2_score(y, predicted, sample_weight=weight)
 
 
 def _weight_and_shape(rows: Rows) -> tuple[float, tuple[int, ...]]:

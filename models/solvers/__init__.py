@@ -12,6 +12,7 @@ from tinygraph.models.solvers import (
     coordinates,
     curvature,
     descent,
+    dual,
     kinks,
     least_squares,
     newton,
@@ -40,7 +41,9 @@ def summed_squared_error(z: Any, y: Any) -> Any:
     return tg.losses.squared_error(z, y).sum(axis=1)
 
 
-def solve(cost: Cost, settings: Settings, progress: Progress, may_separate: bool) -> str | None:
+def solve(
+    cost: Cost, settings: Settings, progress: Progress, may_separate: bool = False
+) -> str | None:
     """Minimise the cost, leaving the result in `progress`. If the fit ended short, say why."""
     name, tol = settings.name, settings.tol
     short = "its steps no longer lower the cost"
@@ -121,11 +124,15 @@ def _second_order(cost: Cost, progress: Progress, tol: float, always_exact: bool
     theta, is_smooth = _start(cost), cost.loss in SMOOTH
     if is_smooth or _bends(cost, theta):
         is_done = newton.minimise(
-            cost, theta, progress, tol, always_exact, np.inf if is_smooth else 100
+            cost, theta, progress, tol, always_exact, np.inf if is_smooth else 40
         )
         if is_done or is_smooth:
             return is_done
         theta = progress.latest
+    elif not always_exact and dual.suits(cost):
+        if dual.minimise(cost, progress, tol):
+            return True
+        theta = progress.latest if progress.curve else theta
     return kinks.minimise(cost, theta, progress, tol)
 
 

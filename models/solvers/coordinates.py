@@ -151,16 +151,23 @@ def within_row_space(cost: Cost) -> Change:
         rank = np.count_nonzero(abs(factor.diagonal()) > noise)
     factor = np.triu(factor[:rank])
 
-    def undo(theta: np.ndarray) -> np.ndarray:
-        mix = np.zeros((len(inner), *theta.shape[1:]))
-        mix[order[:rank]] = scipy.linalg.solve_triangular(factor[:, :rank], theta[:rank])
+    narrow = factor.T[np.argsort(order)] if rank else np.zeros((len(inner), 1))
+
+    def shortest_with_scores(z: np.ndarray) -> np.ndarray:
+        mix = np.zeros_like(z)
+        if rank:
+            mix[order[:rank]] = scipy.linalg.cho_solve((factor[:, :rank], False), z[order[:rank]])
         if rows.is_sparse:
-            w = rows.X[counted].T @ mix - np.multiply.outer(mean, mix.sum(axis=0))
-        else:
-            w = np.concatenate([slab(cut).T @ mix for cut in cuts])
+            return X[counted].T @ mix - np.multiply.outer(mean, mix.sum(axis=0))
+        return np.concatenate([slab(cut).T @ mix for cut in cuts])
+
+    def undo(theta: np.ndarray) -> np.ndarray:
+        z = narrow @ theta[:-1]
+        w = shortest_with_scores(z)
+        for _ in range(0 if is_damped else 3):  # the mix cancels, so its scores are a little off
+            w += shortest_with_scores(z - (product(X, w)[counted] - mean @ w))
         return np.concatenate([w, [theta[-1] - mean @ w]])
 
-    narrow = factor.T[np.argsort(order)] if rank else np.zeros((len(inner), 1))
     return replace(cost, rows=Rows(narrow, rows.y[counted], rows.weight[counted])), undo
 
 

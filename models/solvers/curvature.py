@@ -57,25 +57,23 @@ class Prices:
         return Plan(DIAGONAL, self.diagonal)
 
 
-def estimate(cost: Cost, theta: np.ndarray, plan: Plan) -> Solve:
-    """Solve with the whole Hessian, one for each score, or a diagonal."""
+def estimate(cost: Cost, theta: np.ndarray, plan: Plan) -> tuple[Solve, Plan]:
+    """Solve with the whole Hessian, one for each score, or a diagonal; and the price paid."""
     args = cost.loss, theta[:-1], theta[-1]
-
-    def factorised(sums: np.ndarray) -> Solve:
-        cost.refuse_overflow(sums.diagonal())
-        return systems.cholesky(cost, systems.with_ridge(cost, sums))
-
     if plan.form == DIAGONAL:
         sums = cost.rows.sum(_columns, *args)
         cost.refuse_overflow(sums[1])
-        return _level(systems.diagonal(cost, *sums))
+        return _level(systems.diagonal(cost, *sums)), plan
     if plan.form == WHOLE and cost.outputs:
-        return _level(factorised(cost.rows.sum(_whole, *args, plan.share)))
+        hessian = systems.with_ridge(cost, cost.rows.sum(_whole, *args, plan.share))
+        return _level(systems.cholesky(cost, hessian)), plan
     grams = cost.rows.sum(_by_score, *args, plan.share)
+    solves = THREADS.map(functools.partial(systems.factorised, cost), grams)
+    filled = np.mean([(gram.rank / len(theta)) ** 2 for gram in grams])
+    plan = plan._replace(price=max(plan.price * filled, Prices(cost).diagonal))
     if not cost.outputs:
-        return factorised(grams[0].total())
-    solves = THREADS.map(lambda gram: factorised(gram.total()), grams)
-    return _level(lambda g: np.column_stack([f(x) for f, x in zip(solves, g.T, strict=True)]))
+        return solves[0], plan
+    return _level(lambda g: np.transpose([f(x) for f, x in zip(solves, g.T, strict=True)])), plan
 
 
 def second_order(cost: Cost) -> SecondOrder:
@@ -89,7 +87,7 @@ def second_order(cost: Cost) -> SecondOrder:
         def times(v: np.ndarray) -> np.ndarray:
             return cost.joined(*cost.rows.sum(_times, cost.loss, theta, v)) + cost.ridge_times(v)
 
-        solve = estimate(cost, theta, plan)
+        solve, _ = estimate(cost, theta, plan)
         if plan.form == WHOLE:
             return solve(gradient)
         return systems.conjugate_gradients(times, solve, gradient, 1e-3)

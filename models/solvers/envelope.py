@@ -75,30 +75,35 @@ class Convex(NamedTuple):
     def slope(self, v: np.ndarray, width: float) -> np.ndarray:
         here = tangent(self.function, v, self.y)
         there = tangent(self.function, v - width * here.slope, self.y)
-        left = Tangent(*np.where(here.slope > 0, there, here))
-        right = Tangent(*np.where(here.slope > 0, here, there))
-        slope, at = here.slope.copy(), np.arange(len(v))
-        is_open = here.slope != there.slope
-        for _ in range(60):
-            at = at[is_open]
-            if not len(at):
-                break
-            left, right = (Tangent(*(part[is_open] for part in end)) for end in (left, right))
-            slope[at] = np.clip((v[at] - _meeting(left, right)) / width, left.slope, right.slope)
-            new = tangent(self.function, v[at] - width * slope[at], self.y[at])
-            below = np.maximum(
-                *(end.value + end.slope * (new.at - end.at) for end in (left, right))
-            )
-            noise = abs(left.value) + abs(right.value) + abs(new.at * new.slope)
-            is_open = new.value - below > 1e-15 * noise
-            is_left = new.slope < slope[at]
-            left = Tangent(*np.where(is_left, new, left))
-            right = Tangent(*np.where(is_left, right, new))
+        slope, at = here.slope.copy(), np.flatnonzero(here.slope != there.slope)
+        if len(at):  # between these two points the loss is not straight
+            ends = np.array([[part[at] for part in end] for end in (here, there)])
+            ends = np.where(slope[at] > 0, ends[::-1], ends)
+            slope[at] = Convex(self.function, self.y[at])._close_in(v[at], ends, width)
         return slope
 
+    def _close_in(self, v: np.ndarray, ends: np.ndarray, width: float) -> np.ndarray:
+        slope, at = np.empty(len(v)), np.arange(len(v))
+        for _ in range(60):
+            left, right = Tangent(*ends[0]), Tangent(*ends[1])
+            slope[at] = np.clip((v[at] - _meeting(left, right)) / width, left.slope, right.slope)
+            new = tangent(self.function, v[at] - width * slope[at], self.y[at])
+            below = np.maximum(*(x.value + x.slope * (new.at - x.at) for x in (left, right)))
+            noise = abs(left.value) + abs(right.value) + abs(new.at * new.slope)
+            is_open, is_left = new.value - below > 1e-15 * noise, new.slope < slope[at]
+            ends = np.where([[is_left], [~is_left]], np.array(new), ends)[..., is_open]
+            if not len(at := at[is_open]):
+                break
+        # Values tell a slope to half its digits. Away from kinks, a Newton step finds the rest.
+        middle, bend = self._around(v - width * slope, slope, width)
+        return np.where(width * bend < 1e3, slope + (middle - slope) / (1 + width * bend), slope)
+
     def curvature(self, v: np.ndarray, slope: np.ndarray, width: float) -> np.ndarray:
-        u = v - width * slope
+        _, bend = self._around(v - width * slope, slope, width)
+        return 1 / (1 / bend + width)
+
+    def _around(self, u: np.ndarray, slope: np.ndarray, width: float) -> tuple[Any, Any]:
+        """The loss's mean slope close to `u`, and how fast it rises there: at a kink, very."""
         reach = 1e-6 * width * abs(slope).max(initial=0) + 1e-14 * abs(u) + 1e-300
         before, after = (tangent(self.function, u + side * reach, self.y).slope for side in (-1, 1))
-        jump = np.maximum(after - before, 0)
-        return jump / (2 * reach + width * jump)
+        return (before + after) / 2, np.maximum(after - before, 0) / (2 * reach)

@@ -8,6 +8,7 @@ narrows. Only rows near a kink have curvature, so Hessians are cheap. The dualit
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from tinygraph.models.rows import Block
 from tinygraph.models.solvers import linear_systems as systems
@@ -18,6 +19,7 @@ from tinygraph.models.solvers.line_search import Trial, search
 from tinygraph.models.solvers.progress import Progress
 
 NARROWING = 0.25
+SLOPPINESS = 0.1  # Newton's steps end when they gain this share of what new multipliers would
 
 
 class State(NamedTuple):
@@ -26,115 +28,133 @@ class State(NamedTuple):
     envelope: Any
     z: np.ndarray
     multiplier: np.ndarray
+    slope: np.ndarray  # of the envelope at `z + width * multiplier`: the next multiplier
 
 
 class Ray(NamedTuple):
-    """The rows along a search direction. Those whose slope cannot change are added up at once."""
+    """A block's rows along a search direction."""
 
-    change: np.ndarray  # of every row's score
-    envelope: Any
+    change: np.ndarray  # of each score
     v: np.ndarray
-    weighted: np.ndarray
+    envelope: Any
+    weight: np.ndarray
 
 
 def minimise(cost: Cost, theta: np.ndarray, progress: Progress, tol: float) -> bool:
+    """Descend from `theta`, and say whether the duality gap closed to a relative `tol`."""
     rows = cost.rows
     centre, spread = cost.moments
     state = rows.map(_start, cost.loss, theta)
-    excess, steepness = rows.sum(_sizes, state)
+    excess, steepness, size = rows.sum(_sizes, state)
     width = widest = excess / steepness if excess > 0 and steepness > 0 else 1.0
     reach = width * np.sqrt(steepness / cost.total)  # how far scores are likely to move
-    first, best, idle_rounds, inner = None, np.inf, 0, 0
+    rounding = (1e-13 * excess + 2e-15 * size) / cost.total
+    state = rows.map(_update, state, width, theta)
+    best, last_slack, idle_rounds, steps = np.inf, 0.0, 0, 0
 
     while idle_rounds < 12:
-        *sums, slack = rows.sum(_measure, state, width)
+        *sums, slack, shift = rows.sum(_measure, state, width)
         value, gradient = cost.from_sums(theta, *sums)
-        if first is None or inner:
-            first = value if first is None else first
+        if steps or not progress.curve:
             progress.step(theta, value)
+        # The gap is what the multipliers leave unexplained, of the loss and of the parameters.
         slack /= cost.total
-        # The duality gap: what the multipliers leave unexplained of the loss, and of `w`.
         by_w = abs(gradient[:-1] - centre * gradient[-1])
-        unbalanced = np.fmin(by_w**2 / (2 * cost.ridge[:-1]), by_w * reach / np.sqrt(spread))
-        gap = slack + np.nansum(unbalanced) + abs(gradient[-1]) * reach
-        scale = max(abs(value), 1e-6 * abs(first))
-        if gap <= tol * scale:
+        by_w = np.fmin(by_w**2 / (2 * cost.ridge[:-1]), by_w * reach / np.sqrt(spread))
+        gap = slack + np.nansum(by_w) + abs(gradient[-1]) * reach
+        allowed = tol * max(abs(value), rounding)
+        if gap <= allowed / 100:  # a little further, so that the rows at a kink are exactly there
             return True
 
         direction = -_newton_step(cost, state, width, gradient)
         gain = -np.vdot(gradient, direction) / 2
-        trial = None
-        if gain > (0.01 * slack if slack > tol * scale / 2 else 1e-12 * tol * scale) and inner < 50:
+        noise = (rounding / 30) ** 2 * cost.total / (width * steepness or 1)
+        if gain > max(SLOPPINESS * shift / cost.total, noise) and steps < 50:
             ray = rows.map(_ray, state, width, direction)
-            trial = _search(cost, ray, width, theta, direction, -2 * gain)
-        if trial:
-            theta, inner = theta + trial.length * direction, inner + 1
-            state = state.map(_advance, ray, trial.length)
-            continue
-        state = state.map(_update, width)
-        if slack > tol * scale / 2:
-            width = max(width * NARROWING, 1e-9 * widest)
-        best, idle_rounds, inner = min(best, gap), 0 if gap < 0.9 * best else idle_rounds + 1, 0
-    return bool(gap <= 1e3 * tol * scale)
+            if trial := _search(cost, ray, width, theta, direction, -2 * gain):
+                theta, steps = theta + trial.length * direction, steps + 1
+                state = state.map(_advance, ray, width, trial.length)
+                continue
+        if gap <= allowed + 10 * rounding and gain <= allowed:
+            return True
+        if slack <= max(allowed / 200, rounding):  # a narrow envelope costs multipliers digits
+            width = min(widest, width / NARROWING**2)
+        elif slack > 0.03 * last_slack:
+            width = max(width * NARROWING, 1e-12 * widest)
+        state, last_slack = rows.map(_update, state, width, theta), slack
+        best, idle_rounds, steps = min(best, gap), 0 if gap < 0.9 * best else idle_rounds + 1, 0
+    return bool(gap <= 1e3 * (allowed + rounding))
 
 
 def _start(block: Block, loss: Loss, theta: np.ndarray) -> State:
     z = scores(block.X, theta[:-1], theta[-1])
-    return State(as_corner(loss, block.y) or Convex(loss, block.y), z, np.zeros(len(z)))
+    zeros = np.zeros(len(z))
+    return State(as_corner(loss, block.y) or Convex(loss, block.y), z, zeros, zeros)
 
 
-def _sizes(block: Block, state: State) -> tuple[float, float]:
-    """Sums of how far rows are from their least loss, and of their squared slopes."""
-    envelope = state.envelope
+def _sizes(block: Block, state: State) -> tuple[Any, ...]:
+    """Sums of each row's distance from its least loss, its squared slope, and its magnitude."""
+    envelope, z = state.envelope, state.z
     if isinstance(envelope, Convex):
-        _, value, slope = tangent(envelope.function, state.z, block.y)
-        return block.weight @ abs(value), block.weight @ slope**2
-    steepest = np.maximum(-envelope.left, envelope.right)
-    return block.weight @ (abs(state.z - envelope.at) * steepest), block.weight @ steepest**2
+        _, excess, slope = tangent(envelope.function, z, block.y)
+    else:
+        slope = np.maximum(-envelope.left, envelope.right)
+        excess = (z - envelope.at) * slope
+    return tuple(block.weight @ abs(x) for x in (excess, slope**2, z * slope))
 
 
 def _measure(block: Block, state: State, width: float) -> tuple[Any, ...]:
-    v = state.z + width * state.multiplier
-    slope = state.envelope.slope(v, width)
-    loss, touch = state.envelope.loss(state.z), v - width * slope
-    slack = loss - state.envelope.loss(touch) - slope * (state.z - touch)
-    return block.weight @ loss, *pulled_back(block.X, block.weight * slope), block.weight @ slack
+    envelope, z, multiplier, slope = state
+    loss, touch = envelope.loss(z), z + width * (multiplier - slope)
+    slack = abs(loss - envelope.loss(touch) - slope * (z - touch))
+    shift = width / 2 * (slope - multiplier) ** 2
+    sums = pulled_back(block.X, block.weight * slope)
+    return block.weight @ loss, *sums, block.weight @ slack, block.weight @ shift
 
 
-def _curved(block: Block, state: State, width: float) -> tuple[Any, np.ndarray]:
+def _curvature(block: Block, state: State, width: float) -> np.ndarray:
     v = state.z + width * state.multiplier
-    h = state.envelope.curvature(v, state.envelope.slope(v, width), width)
+    return block.weight * state.envelope.curvature(v, state.slope, width)
+
+
+def _gram(block: Block, state: State, width: float) -> systems.Gram:
+    return systems.Gram.of(block.X, _curvature(block, state, width))
+
+
+def _curved_rows(block: Block, state: State, width: float) -> tuple[Any, np.ndarray]:
+    """The rows that have curvature, and how much; None for all rows, if a copy would be large."""
+    h = _curvature(block, state, width)
     at = np.flatnonzero(h)
-    return block.X[at], h[at] * block.weight[at]
+    return (block.X[at], h[at]) if sparse.issparse(block.X) or 8 * len(at) < len(h) else (None, h)
+
+
+def _on_curved(block: Block, curved: tuple[Any, np.ndarray], function: Any, *args: Any) -> Any:
+    return function(block.X if curved[0] is None else curved[0], curved[1], *args)
 
 
 def _newton_step(cost: Cost, state: Any, width: float, gradient: np.ndarray) -> np.ndarray:
     rows = cost.rows
     if systems.fits_square(cost, len(gradient)):
-        sums = rows.sum(lambda *args: systems.Gram.of(*_curved(*args)), state, width).total()
-        sums[-1, -1] = sums[-1, -1] or cost.total / rows.shape[0] / width  # as if one row bent
-        return systems.cholesky(cost, systems.with_ridge(cost, sums))(gradient)
-    h = rows.map(_curved, state, width)
-    rough = systems.diagonal(cost, *rows.sum(lambda block, curved: column_sums(*curved), h))
+        gram = rows.sum(_gram, state, width)
+        gram.edge[-1] = gram.edge[-1] or cost.total / rows.shape[0] / width  # as if one row bent
+        return systems.factorised(cost, gram)(gradient)
+    curved = rows.map(_curved_rows, state, width)
+    rough = systems.diagonal(cost, *rows.sum(_on_curved, curved, column_sums))
 
     def times(v: np.ndarray) -> np.ndarray:
-        return cost.joined(*rows.sum(_times, h, v)) + cost.ridge_times(v)
+        sums = rows.sum(_on_curved, curved, systems.gram_times, v)
+        return cost.joined(*sums) + cost.ridge_times(v)
 
     return systems.conjugate_gradients(times, rough, gradient, 1e-2)
 
 
-def _times(block: Block, curved: tuple[Any, np.ndarray], v: np.ndarray) -> tuple[Any, Any]:
-    X, h = curved
-    return pulled_back(X, h * scores(X, v[:-1], v[-1]))
-
-
 def _ray(block: Block, state: State, width: float, direction: np.ndarray) -> Ray:
     change = scores(block.X, direction[:-1], direction[-1])
-    return Ray(change, state.envelope, state.z + width * state.multiplier, block.weight * change)
+    return Ray(change, state.z + width * state.multiplier, state.envelope, block.weight)
 
 
 def _along(ray: Ray, width: float, length: float) -> float:
-    return ray.weighted @ ray.envelope.slope(ray.v + length * ray.change, width)
+    return (ray.weight * ray.change) @ ray.envelope.slope(ray.v + length * ray.change, width)
 
 
 def _search(cost: Cost, ray: Any, width: float, theta: Any, direction: Any, slope: float) -> Any:
@@ -148,11 +168,13 @@ def _search(cost: Cost, ray: Any, width: float, theta: Any, direction: Any, slop
     return search(probe, Trial(0, 0.0, slope), flat=0.05)
 
 
-def _advance(state: State, ray: Ray, length: float) -> State:
-    return state._replace(z=state.z + length * ray.change)
+def _advance(state: State, ray: Ray, width: float, length: float) -> State:
+    return _at(state.envelope, state.z + length * ray.change, state.multiplier, width)
 
 
-def _update(state: State, width: float) -> State:
-    return state._replace(
-        multiplier=state.envelope.slope(state.z + width * state.multiplier, width)
-    )
+def _update(block: Block, state: State, width: float, theta: np.ndarray) -> State:
+    return _at(state.envelope, scores(block.X, theta[:-1], theta[-1]), state.slope, width)
+
+
+def _at(envelope: Any, z: np.ndarray, multiplier: np.ndarray, width: float) -> State:
+    return State(envelope, z, multiplier, envelope.slope(z + width * multiplier, width))

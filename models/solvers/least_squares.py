@@ -8,7 +8,7 @@ from scipy.linalg import lapack
 from tinygraph.models.rows import Block
 from tinygraph.models.solvers import coordinates
 from tinygraph.models.solvers import linear_systems as systems
-from tinygraph.models.solvers.cost import Cost, column_sums, loss_sums, pulled_back, scores
+from tinygraph.models.solvers.cost import Cost, column_sums, loss_sums
 from tinygraph.models.solvers.derivatives import Loss
 from tinygraph.models.solvers.linear_systems import Solve
 from tinygraph.models.solvers.progress import Progress
@@ -73,4 +73,4 @@ def _iterative(cost: Cost, tol: float) -> Solve:
 
 
 def _times(block: Block, v: np.ndarray) -> tuple[Any, Any]:
-    return pulled_back(block.X, block.weight * scores(block.X, v[:-1], v[-1]))
+    return systems.gram_times(block.X, block.weight, v)

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import blas, lapack
 
-from tinygraph.models.solvers.cost import Cost
+from tinygraph.models.solvers.cost import Cost, pulled_back, scores
 
 Solve = Callable[[np.ndarray], np.ndarray]
 
@@ -30,7 +30,7 @@ class Gram:
     """A sum of `[X, 1].T @ diag(h) @ [X, 1]`. Rows wait until there are enough to suit BLAS."""
 
     edge: np.ndarray  # the row of the intercept
-    waiting: list[np.ndarray]
+    waiting: list[tuple[np.ndarray, np.ndarray]]  # rows times the root of their h, and that root
     square: Any = 0
 
     @staticmethod
@@ -40,7 +40,8 @@ class Gram:
         edge = np.concatenate([X.T @ h, [h.sum()]])
         if sparse.issparse(X):
             return Gram(edge, [], (X.T @ (sparse.diags_array(h) @ X)).toarray())
-        return Gram(edge, [X if (h == 1).all() else X * np.sqrt(h)[:, None]])._from(len(edge))
+        root = np.sqrt(h)
+        return Gram(edge, [(X if (h == 1).all() else X * root[:, None], root)])._from(len(edge))
 
     def __add__(self, other: "Gram") -> "Gram":
         squares = [x for x in (self.square, other.square) if np.ndim(x)] or [0]
@@ -48,9 +49,9 @@ class Gram:
         return both._from(len(self.edge))
 
     def _from(self, enough: int) -> "Gram":
-        if not self.waiting or sum(map(len, self.waiting)) < enough:
+        if not self.waiting or sum(len(root) for _, root in self.waiting) < enough:
             return self
-        X = np.concatenate(self.waiting) if self.waiting[1:] else self.waiting[0]
+        X = np.concatenate([X for X, _ in self.waiting]) if self.waiting[1:] else self.waiting[0][0]
         square = X.T @ X
         if np.ndim(self.square):
             square += self.square
@@ -61,6 +62,43 @@ class Gram:
         result[:-1, :-1] = self._from(0).square
         result[-1] = result[:, -1] = self.edge
         return result
+
+    @property
+    def rank(self) -> int:
+        """At most."""
+        return len(self.edge) if np.ndim(self.square) else sum(len(x) for _, x in self.waiting)
+
+
+def factorised(cost: Cost, gram: Gram) -> Solve:
+    """Solve with the Hessian whose sum over the rows is `gram`."""
+    cost.refuse_overflow(gram.edge)
+    is_even = cost.is_penalised and np.ndim(cost.strength) == 0
+    if is_even and 0 < gram.rank < len(gram.edge) > 128 and (solve := _by_rows(cost, gram)):
+        return solve
+    return cholesky(cost, with_ridge(cost, gram.total()))
+
+
+def _by_rows(cost: Cost, gram: Gram) -> Solve | None:
+    """For fewer curved rows than columns, Woodbury's identity factorises a smaller matrix."""
+    X, root = map(np.concatenate, zip(*gram.waiting, strict=True))
+    centre = gram.edge[:-1] / gram.edge[-1] * cost.has_intercept
+    X -= np.outer(root, centre)
+    inner, ridge = X @ X.T, cost.ridge[0]
+    if not inner.trace() < 1e12 * ridge * cost.total:  # it would cancel too many digits
+        return None
+    inner.flat[:: len(inner) + 1] += ridge * cost.total
+    solve = cholesky(cost, inner)
+    return _centred(cost, centre, gram.edge[-1], lambda g: (g - solve(X @ g) @ X) / ridge)
+
+
+def _centred(cost: Cost, centre: np.ndarray, total: Any, solve_for_w: Solve) -> Solve:
+    """About the columns' weighted means, the intercept is independent of `w`."""
+
+    def solve(g: np.ndarray) -> np.ndarray:
+        w = solve_for_w(g[:-1] - centre * g[-1])
+        return np.concatenate([w, [g[-1] * cost.total / total - (centre * w).sum(axis=0)]])
+
+    return solve
 
 
 def grams(X: Any, weights: np.ndarray) -> np.ndarray:
@@ -75,6 +113,11 @@ def grams(X: Any, weights: np.ndarray) -> np.ndarray:
     for i in range(size):
         result[:, i, i:] = result[:, i:, i] = weights @ (columns[i:] * columns[i]).T
     return result
+
+
+def gram_times(X: Any, h: np.ndarray, v: np.ndarray) -> tuple[Any, Any]:
+    """A Gram matrix times `v`, without the matrix."""
+    return pulled_back(X, h * scores(X, v[:-1], v[-1]))
 
 
 def with_ridge(cost: Cost, sums: np.ndarray) -> np.ndarray:
@@ -97,13 +140,13 @@ def cholesky(cost: Cost, hessian: np.ndarray) -> Solve:
     for damping in (1e-13, 1e-10, 1e-6, 1e-2, 1.0, len(hessian)):
         damped = hessian.copy()
         damped.ravel()[:: len(hessian) + 1] += damping * diagonal
-        factor, failed = _factorised(damped)
+        factor, failed = _cholesky_factor(damped)
         if not failed:
             break
     return lambda g: blas.dtrsv(factor, blas.dtrsv(factor, g.ravel(), trans=1)).reshape(g.shape)
 
 
-def _factorised(matrix: np.ndarray) -> tuple[np.ndarray, bool]:
+def _cholesky_factor(matrix: np.ndarray) -> tuple[np.ndarray, bool]:
     if len(matrix) < 200:
         return lapack.dpotrf(matrix.T, lower=False, overwrite_a=True, clean=False)
     try:  # slower to call, but it lets other threads run
@@ -122,12 +165,7 @@ def diagonal(cost: Cost, first: np.ndarray, second: np.ndarray, total: Any) -> S
         # and among equally good fits the shortest is found.
         spread = np.maximum(spread, 1e4 * np.median(spread[spread > 0]) if spread.any() else 1)
     spread = (spread.T + cost.ridge[:-1]).T
-
-    def solve(g: np.ndarray) -> np.ndarray:
-        w = (g[:-1] - centre * g[-1]) / spread
-        return np.concatenate([w, [g[-1] * cost.total / total - (centre * w).sum(axis=0)]])
-
-    return solve
+    return _centred(cost, centre, total, lambda g: g / spread)
 
 
 def conjugate_gradients(times: Solve, rough: Solve, g: np.ndarray, precision: float) -> np.ndarray:

@@ -67,7 +67,7 @@ def _corrected(
     first = _begin(cost, progress, theta, value, gradient)
     memory: deque[tuple[Any, Any, float]] = deque(maxlen=MEMORY)
     gains: list[float] = []  # since the latest Hessian
-    spent, is_fresh = prices.one_pass, False
+    spent, is_fresh, trial = prices.one_pass, False, None
 
     def probe(length: float) -> Trial:
         nonlocal spent
@@ -77,19 +77,21 @@ def _corrected(
 
     while len(progress.curve) <= patience:
         if solve is None:
-            solve, gains, is_fresh = curvature.estimate(cost, theta, plan), [], True
+            (solve, plan), gains, is_fresh = curvature.estimate(cost, theta, plan), [], True
             spent += plan.price
             if plan.form != DIAGONAL:
                 memory.clear()
         step = _two_loops(solve, memory, gradient, rescale=plan.form != WHOLE)
         gains.append(gain := np.vdot(gradient, step) / 2)
         allowed = tol * _scale(value, first)
-        if gain <= allowed and _most_to_gain(cost, plan, gradient, gain) <= 1e3 * allowed:
+        if gain <= allowed and _most_to_gain(cost, plan, gradient, gain) <= 1e2 * allowed:
+            if trial and trial.length == 1:  # steps have been good as they came, so take this too
+                progress.latest = theta - step
             return True
         trial = search(probe, Trial(0, value, -2 * gain), 0.8) if gain > 0 else None
         if trial is None or trial.value >= value:
             best = prices.best(np.inf)
-            if is_fresh and not memory and plan == best:
+            if is_fresh and not memory and plan.share == best.share:
                 return _is_rounding(gain, allowed, first - value)
             plan, solve = best, None
             memory.clear()
@@ -142,7 +144,7 @@ def _most_to_gain(cost: Cost, plan: Plan, gradient: np.ndarray, gain: float) -> 
     """A rough Hessian may hide most of what is left to gain, so leave room for its error."""
     if plan.form != DIAGONAL:  # all rows together are at least as curved as those in a sample
         return gain / min(1, plan.share)
-    return min(1e6 * gain, np.vdot(gradient, gradient) / (2 * cost.ridge[:-1].min()))
+    return min(1e5 * gain, np.vdot(gradient, gradient) / (2 * cost.ridge[:-1].min()))
 
 
 def _two_loops(solve: Solve, memory: Any, gradient: np.ndarray, rescale: bool) -> np.ndarray:
@@ -163,7 +165,11 @@ def _two_loops(solve: Solve, memory: Any, gradient: np.ndarray, rescale: bool) -
 def _warm_start(cost: Cost, theta: np.ndarray, prices: Prices) -> tuple[Any, Plan, Solve | None]:
     """For tall data, the optimum and the Hessian of a sample. They only speed the way."""
     n, cold = cost.rows.shape[0], (theta, prices.best(2 * prices.diagonal), None)
-    size = min(max(8000, 100 * theta.size), n // 12, 2**22 * n // max(cost.rows.entries, 1))
+    size = min(
+        max(8000, 100 * theta.size),
+        n * cost.rows.dtype.itemsize // 96,
+        2**22 * n // max(cost.rows.entries, 1),
+    )
     if size < max(2000, 20 * len(theta)) or WHOLE not in prices.forms:
         return cold
     rows = cost.rows.sample(size / n)
@@ -180,5 +186,5 @@ def _warm_start(cost: Cost, theta: np.ndarray, prices: Prices) -> tuple[Any, Pla
         return cold  # the sample may be separable, though all the rows are not
     sample = replace(sample, strength=share * cost.strength)
     plan = Prices(sample).best(6 * prices.one_pass)
-    solve = curvature.estimate(sample, progress.latest, plan)
+    solve, _ = curvature.estimate(sample, progress.latest, plan)
     return progress.latest, Plan(plan.form, prices.diagonal, min(1, plan.share) * size / n), solve

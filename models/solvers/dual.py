@@ -1,0 +1,75 @@
+"""Coordinate ascent on the dual of a penalised loss with one kink, such as the hinge.
+
+With many columns a Newton step is dear, and this is far quicker if the rows are nearly unrelated,
+as texts are. If they are not, it soon gives way to the method of multipliers.
+"""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils.extmath import row_norms
+
+from tinygraph.models import loops
+from tinygraph.models.rows import BLOCK, Rows
+from tinygraph.models.solvers.cost import Cost, scores
+from tinygraph.models.solvers.envelope import as_corner
+from tinygraph.models.solvers.progress import Progress
+
+
+def suits(cost: Cost) -> bool:
+    rows = cost.rows
+    if not (isinstance(rows, Rows) and rows.origin is None and rows.basis is None):
+        return False
+    is_by_rows = rows.is_sparse or rows.X.flags.c_contiguous
+    is_large = rows.shape[1] > 256 and rows.entries >= BLOCK
+    return is_large and is_by_rows and cost.is_penalised and loops.can_compile(rows.X)
+
+
+def minimise(cost: Cost, progress: Progress, tol: float) -> bool:
+    """Say whether the duality gap closed to a relative `tol`."""
+    rows, theta = cost.rows, cost.zeros()
+    X, at = rows.X, np.flatnonzero(rows.weight)
+    if (corner := as_corner(cost.loss, rows.y[at])) is None:
+        return False
+    lengths = np.concatenate(rows.map(lambda block: row_norms(block.X, squared=True)).values)
+    cost.refuse_overflow(lengths)
+    # The intercept moves like one more column, but stays where each pass leaves it, unpenalised.
+    one = (lengths.mean() or 1) / 8 * cost.has_intercept
+    share = rows.weight[at] / cost.strength
+    table = np.zeros((len(rows.y), 5))
+    table[at, 1:] = np.transpose(
+        [share * corner.left, share * corner.right, corner.at, lengths + one + 1e-300]
+    )
+    if (table[:, 1] > 0).any() or (table[:, 2] < 0).any():
+        return False
+    sweep, random = loops.compiled(loops.dual_pass), np.random.default_rng(0)
+    visits, active = 0, at
+
+    while True:
+        z = np.concatenate(rows.map(_scores, theta).values)
+        multiplier, miss = table[at, 0], z - corner.at
+        loss = corner.loss(z)
+        value = rows.weight[at] @ loss / cost.total + theta @ cost.ridge_times(theta) / 2
+        progress.step(theta.copy(), value)
+        slack = share @ (loss - corner.value) - multiplier @ miss
+        gap = (slack + abs(multiplier.sum()) * abs(miss).mean() * bool(one)) * cost.ridge[0]
+        if gap <= tol * abs(value):
+            return True
+        if visits > len(at) * (10 + 25 * max(0, np.log10(abs(value) / gap))):
+            return False
+
+        # Rows that press against a bound, and by more than scores still move, are left alone.
+        is_held = multiplier == np.where(miss > 0, table[at, 2], table[at, 1])
+        active = at[~is_held | (abs(miss) < 2 * abs(miss[~is_held]).mean())]
+        first = 0.0
+        for _ in range(min(1000, 8 * len(at) // max(len(active), 1)) if visits else 2):
+            random.shuffle(active)
+            gain = sweep(*loops.row_arrays(X), active, table, theta, one)
+            theta[-1] -= one * table[:, 0].sum()
+            visits, first = visits + max(len(active), 1), first or gain
+            if gain <= 1e-3 * first:
+                break
+
+
+def _scores(block: Any, theta: np.ndarray) -> np.ndarray:
+    return scores(block.X, theta[:-1], theta[-1])
