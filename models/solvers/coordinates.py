@@ -92,7 +92,7 @@ def shortest(theta: np.ndarray, idle: np.ndarray) -> np.ndarray:
 def independent(cost: Cost) -> Change:
     """Deal with columns that depend on each other, exactly or nearly."""
     n, d = cost.rows.shape
-    if cost.ridge[0] > 1e-11 * float(abs(cost.glance).max()) ** 2:  # the penalty keeps them apart
+    if cost.ridge[0] ** 0.5 > 3e-6 * float(abs(cost.glance).max()):  # the penalty keeps them apart
         return cost, lambda theta: theta
     rows = cost.rows.sample(max(2000, 4 * d) / n) if n > max(8000, 16 * d) else cost.rows
     for part in (rows, cost.rows)[: 1 + (rows is not cost.rows)]:

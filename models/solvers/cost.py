@@ -37,8 +37,8 @@ class Cost:
 
     def __call__(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
         """The cost and its gradient, in one pass over the rows."""
-        run = self.rows.sum if self.outputs else self.rows.fused_sum
-        return self.from_sums(theta, *run(loss_sums, self.loss, theta[:-1], theta[-1]))
+        sums = self.rows.fused_sum(loss_sums, self.loss, theta[:-1], theta[-1])
+        return self.from_sums(theta, *sums)
 
     def from_sums(self, theta: np.ndarray, loss: Any, by_w: Any, by_b: Any) -> tuple[float, Any]:
         shrink = self.ridge_times(theta)

@@ -16,7 +16,7 @@ RULES = {
     "rmsprop": tg.optim.RMSprop,
     "adam": tg.optim.Adam,
 }
-PATIENCE = 10  # steps without a new lowest cost, for methods that do not fall at every step
+PATIENCE = 30  # steps in which the cost must fall by `tol`; it need not fall in each
 
 
 def minimise(
@@ -39,8 +39,9 @@ def minimise(
     if not np.isfinite(value):
         raise ValueError("the loss is not finite where every score is 0: use solver='auto'")
     progress.step(theta, value)
-    first, best, waited = value, value, 0
-    while waited < (1 if name == "gd" and value <= best else PATIENCE * (1 + (not batch_size) * 4)):
+    best, waited = value, 0
+    floor = 1e-12 * abs(value)  # for a cost that falls to 0
+    while waited < PATIENCE:
         if batch_size:
             theta = _epoch(cost, theta, rule, batch_size, random)
         else:
@@ -49,8 +50,9 @@ def minimise(
         if not np.isfinite(value + gradient.sum()):
             raise diverged(learning_rate)
         progress.step(theta, value)
-        waited = 0 if best - value > tol * max(abs(value), 1e-12 * abs(first)) else waited + 1
-        best = min(best, value)
+        waited += 1
+        if best - value > tol * max(abs(value), floor):
+            best, waited = value, 0
 
 
 def diverged(learning_rate: float) -> ValueError:

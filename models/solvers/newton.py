@@ -5,6 +5,7 @@ may be sampled or cut down, and L-BFGS corrects it until a new one would be chea
 """
 
 from collections import deque
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -29,7 +30,8 @@ def minimise(
     plan = prices.best(CHEAP + prices.diagonal)
     if is_plain or (plan.form, plan.share) == (WHOLE, np.inf):
         return _plain(cost, theta, progress, tol, patience)
-    return _corrected(cost, *_warm_start(cost, theta, prices), progress, tol, patience)
+    start = _eased_start if cost.rows.shape[0] < 4 * theta.size else _sampled_start
+    return _corrected(cost, *start(cost, theta, prices), progress, tol, patience)
 
 
 def _plain(cost: Cost, theta: np.ndarray, progress: Progress, tol: float, patience: float) -> bool:
@@ -81,7 +83,7 @@ def _corrected(
             spent += plan.price
             if plan.form != DIAGONAL:
                 memory.clear()
-        step = _two_loops(solve, memory, gradient, rescale=plan.form != WHOLE)
+        step = _two_loops(solve, memory, gradient, rescale=plan.form == DIAGONAL)
         gains.append(gain := np.vdot(gradient, step) / 2)
         allowed = tol * _scale(value, first)
         if gain <= allowed and _most_to_gain(cost, plan, gradient, gain) <= 1e2 * allowed:
@@ -162,12 +164,30 @@ def _two_loops(solve: Solve, memory: Any, gradient: np.ndarray, rescale: bool) -
     return result
 
 
-def _warm_start(cost: Cost, theta: np.ndarray, prices: Prices) -> tuple[Any, Plan, Solve | None]:
+def _eased_start(cost: Cost, theta: np.ndarray, prices: Prices) -> tuple[Any, Plan, None]:
+    """With few rows for its parameters, a weak penalty is best reached by way of stronger ones."""
+    (n, d), plan = cost.rows.shape, prices.best(2 * prices.diagonal)
+    if cost.is_penalised and not np.ndim(cost.strength):
+        strength = 50 * d / n * np.median(cost.moments[1])
+        while strength > 10 * cost.strength:
+            progress = Progress(30)
+            with suppress(Stop):
+                eased = replace(cost, strength=strength)
+                _corrected(eased, theta, plan, None, progress, 3e-3, np.inf)
+            theta, plan, strength = (
+                progress.latest,
+                prices.best(60 * prices.one_pass),
+                strength / 30,
+            )
+    return theta, plan, None
+
+
+def _sampled_start(cost: Cost, theta: np.ndarray, prices: Prices) -> tuple[Any, Plan, Solve | None]:
     """For tall data, the optimum and the Hessian of a sample. They only speed the way."""
     n, cold = cost.rows.shape[0], (theta, prices.best(2 * prices.diagonal), None)
     size = min(
         max(8000, 100 * theta.size),
-        n * cost.rows.dtype.itemsize // 96,
+        n * cost.rows.dtype.itemsize // 128,
         2**22 * n // max(cost.rows.entries, 1),
     )
     if size < max(2000, 20 * len(theta)) or WHOLE not in prices.forms:
