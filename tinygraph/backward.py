@@ -104,7 +104,7 @@ def _sweep(
         op, values, params = node.op, node.values, node.params
         out, args = tensor._value, values
         if record:
-            out, args = tensor, list(map(as_recorded, node.inputs, values))
+            out, args = as_recorded(tensor, out), list(map(as_recorded, node.inputs, values))
         shares = op.joint_rule(g, out, *args, **params) if op.joint_rule else None
 
         i = -1

@@ -39,8 +39,6 @@ def unsupported(name: str) -> TraceError:
 
 
 def call_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: Any) -> Any:
-    if method == "__call__" and not options and ufunc.__name__ in IMPLEMENTATIONS:
-        return IMPLEMENTATIONS[ufunc.__name__](*inputs)
     if method == "outer":
         a, b = inputs
         return ufunc(np.reshape(a, np.shape(a) + (1,) * np.ndim(b)), b, **options)

@@ -5,11 +5,12 @@ import os
 import sys
 from functools import lru_cache
 from types import CodeType, FrameType
+from typing import Any
 
 import numpy as np
 
 from tinygraph.errors import TraceError
-from tinygraph.mode import GRADIENTS, MODE, TRACED
+from tinygraph.mode import GRADIENTS, MODE, REPLACED, TRACED
 
 PACKAGE = os.path.dirname(__file__) + os.sep
 NUMPY_AND_US = (PACKAGE, os.path.dirname(np.__file__) + os.sep)
@@ -40,6 +41,24 @@ def refuse_if_traced(tags: int, action: str) -> None:
         )
 
 
+def refuse_if_outdated(tensor: Any) -> None:
+    if tensor._tags & REPLACED:
+        raise TraceError(
+            "an operator such as `+=` was applied to this Tensor under another name. NumPy would "
+            "have changed it in place, and a graph cannot: write `a = a + b`, and use the new `a`."
+            f"\n  at {user_line()}"
+        )
+    if tensor._tags & TRACED and tensor.node and not MODE.get().active & TRACED:
+        raise escaped()
+
+
+def escaped() -> TraceError:
+    return TraceError(
+        "this Tensor was made while tg.compile was tracing, and has no value. A compiled function "
+        f"must return its results, and cannot store them.\n  at {user_line()}"
+    )
+
+
 def refuse_if_gradient_is_lost(tags: int, kind: str, caller: FrameType) -> None:
     """A transform allows no conversion. Elsewhere a look is fine, and arithmetic is not."""
     mode = MODE.get()
@@ -52,6 +71,8 @@ def refuse_if_gradient_is_lost(tags: int, kind: str, caller: FrameType) -> None:
             "  np.stack([a, b])        for np.array([a, b]), and for a list given to NumPy\n"
             "  np.hstack([a, b])       for np.r_[a, b]\n"
             "  a = tg.set_at(a, i, t)  for a[i] = t\n"
+            "  tg.Tensor(a)[t]         for a[t], where a is an array\n"
+            "  np.broadcast_to(t, n)   for np.full(n, t)\n"
             "  np.sin, tg.logsumexp    for math.sin, scipy.special.logsumexp\n"
             "  t                       for np.asarray(t) and float(t)\n"
             f"To only read the value, use t.data or t.item().\n  at {user_line()}"
@@ -63,13 +84,18 @@ def _is_arithmetic(caller: FrameType, kind: str) -> bool:
     module = caller.f_globals.get("__name__", "")
     if module.startswith(COMPUTING_MODULES) or caller.f_code.co_name == "dot":
         return True
+    while caller.f_back and caller.f_globals.get("__name__", "").startswith("numpy."):
+        if caller.f_code.co_name.startswith("_vectorize"):
+            return True
+        caller = caller.f_back
     instruction, names, has_list = _call_site(caller.f_code, caller.f_lasti)
     if not names:  # `"%f" % t` is a look, and `array * [t, u]` is not
         return instruction.startswith("STORE_") or (instruction, kind) == ("BINARY_OP", "an array")
     imported_from = getattr(caller.f_globals.get(names[0]), "__module__", names[0])
-    builds_array = has_list and names[-1] in ("array", "asarray")
+    is_numpy = caller.f_globals.get(names[0]) is np and "testing" not in names
+    builds_array = has_list and (is_numpy or names[-1] in ("array", "asarray"))
     is_ufunc = isinstance(vars(np).get(names[-1]), np.ufunc)  # given a list, or it would be ours
-    return names[-1] == "dot" or imported_from == "math" or builds_array or is_ufunc
+    return names[-1] in ("dot", "fill") or imported_from == "math" or builds_array or is_ufunc
 
 
 @lru_cache(maxsize=256)

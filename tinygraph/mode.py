@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 # result, and records a Node only if there are any.
 NAMED = 1  # somebody may draw it
 TRACED = 2  # `compile` will replay it on other values
-PARAMETER = 4  # `backward` will reach a leaf through it; each transform takes a higher bit
+REPLACED = 4  # `+=` made its successor, so NumPy would have changed it; no op may read it
+PARAMETER = 8  # `backward` will reach a leaf through it; each transform takes a higher bit
 GRADIENTS = -PARAMETER  # PARAMETER and every bit above
 
 

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from tinygraph.arrays import USUAL, is_sparse, to_array
-from tinygraph.escapes import user_line
+from tinygraph.escapes import refuse_if_outdated, user_line
 from tinygraph.graph import NUMBERS, Node
-from tinygraph.mode import MODE, NAMED, TRACED
+from tinygraph.mode import MODE, NAMED, REPLACED, TRACED
 from tinygraph.tensor import Tensor, holds_tensor, new, operand, wrap
 
 Rule = Callable[..., Any]
+SUSPECT = TRACED | REPLACED
 PLAIN = USUAL | NUMBERS
 
 
@@ -93,6 +94,11 @@ class Op:
         if params and self.ufunc:
             return self.ufunc(*inputs, **params)  # NumPy's options, such as dtype
         mode = MODE.get()
+        if tags & SUSPECT:
+            for x in inputs:
+                if isinstance(x, Tensor):
+                    refuse_if_outdated(x)
+            tags &= mode.active | ~TRACED  # another thread may be tracing a parameter
         try:
             if tags & TRACED and mode.outline:
                 value = mode.outline(self, values, params)
@@ -203,6 +209,6 @@ identity.takes_sparse = True
 
 def as_recorded(x: Any, value: Any) -> Any:
     """An input with the value that it had when it was recorded, though updated since."""
-    if type(x) in NUMBERS or x._value is value:
+    if type(x) in NUMBERS or (x._value is value and not x._tags & REPLACED):
         return x
-    return wrap(value, x._tags, Node(identity, (x,), (value,), {}))
+    return wrap(value, x._tags & ~REPLACED, Node(identity, (x,), (value,), {}))

@@ -13,9 +13,9 @@ import numpy as np
 from tinygraph.arrays import USUAL, is_sparse, to_array
 from tinygraph.dispatch import IMPLEMENTATIONS, call_function, call_ufunc
 from tinygraph.errors import TraceError
-from tinygraph.escapes import refuse_if_gradient_is_lost, refuse_if_traced
+from tinygraph.escapes import refuse_if_gradient_is_lost, refuse_if_outdated, refuse_if_traced
 from tinygraph.graph import Node
-from tinygraph.mode import GRADIENTS, MODE, NAMED, PARAMETER, TRACED
+from tinygraph.mode import GRADIENTS, MODE, NAMED, PARAMETER, REPLACED, TRACED
 
 new = object.__new__  # quicker than calling the class
 next_order = itertools.count().__next__  # a result is always younger than its inputs
@@ -37,7 +37,10 @@ def _in_place(name: str) -> Callable[[Tensor, Any], Tensor]:
             return self
         if self.node is None and self._tags & PARAMETER:
             raise RuntimeError("update a parameter inside `with tg.no_grad():`")
-        return result
+        if self.shape and (self.node or self._tags & MODE.get().active):
+            self._tags |= REPLACED
+        keeps_dtype = self.shape and self.dtype.kind == "f" and result.dtype != self.dtype
+        return result.astype(self.dtype) if keeps_dtype else result
 
     return update
 
@@ -144,6 +147,7 @@ class Tensor:
     def data(self) -> np.ndarray:
         """The value, read-only. Assigning replaces it; recorded graphs keep the old one."""
         refuse_if_traced(self._tags, "reading a value with .data, .numpy() or .item()")
+        refuse_if_outdated(self)
         if is_sparse(self._value):
             return self._value.copy()
         array = np.asarray(self._value)
@@ -205,6 +209,7 @@ class Tensor:
 
     def detach(self) -> Tensor:
         """The same value, which no gradient flows back through."""
+        refuse_if_outdated(self)
         return IMPLEMENTATIONS["detach"](self) if self._tags & TRACED else wrap(self._value)
 
     def backward(self, gradient: Any = None) -> None:
@@ -270,6 +275,7 @@ class Tensor:
 
     def __bool__(self) -> bool:
         refuse_if_traced(self._tags, "a branch on a value")
+        refuse_if_outdated(self)
         return bool(self._value)
 
     def __int__(self) -> int:
@@ -295,14 +301,27 @@ class Tensor:
         return call_function(function, args, options)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Pickles and copies are leaves: they keep the value and `.grad`, and drop the graph."""
+        """Pickles are leaves: they keep the value and `.grad`, and drop the graph."""
+        refuse_if_gradient_is_lost(self._tags, "a pickle", sys._getframe(1))
         return Tensor, (self.data, self.requires_grad, self.name), (None, {"grad": self._grad})
+
+    def __deepcopy__(self, memo: Any = None) -> Tensor:
+        """A copy of a leaf is a new leaf, unless a transform follows it. Others keep the graph."""
+        if self.node or self._tags & MODE.get().active:
+            return +self if self.dtype.kind == "f" else self.astype(self.dtype)
+        twin = Tensor(self._value, self.requires_grad, self.name)
+        twin.grad = self._grad
+        return twin
+
+    __copy__ = __deepcopy__
 
     def __format__(self, spec: str) -> str:
         return format(self.data, spec) if spec else repr(self)
 
     def __repr__(self) -> str:
         value = self._value
+        if self._tags & TRACED:
+            return f"Tensor(traced, shape={self.shape}, dtype={self.dtype})"
         if is_sparse(value):
             return f"Tensor({value!r})"
         parts = [np.array2string(np.asarray(value), separator=", ", prefix="Tensor(")]

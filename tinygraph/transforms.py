@@ -9,6 +9,7 @@ import numpy as np
 from tinygraph.arrays import to_array
 from tinygraph.backward import backpropagate, fresh, seed_for
 from tinygraph.errors import TraceError
+from tinygraph.escapes import refuse_if_outdated
 from tinygraph.mode import MODE, PARAMETER, TRACED, Mode
 from tinygraph.op import identity
 from tinygraph.tensor import Tensor, operand, wrap
@@ -42,7 +43,7 @@ def variable(x: Any, tag: int) -> Tensor:
     if isinstance(x, Tensor) and MODE.get().active:
         tensor = identity(x) if x.dtype.kind == "f" else x.astype(float)
     else:
-        value = x._value if isinstance(x, Tensor) else to_array(x)
+        value = as_output(x)._value if isinstance(x, Tensor) else to_array(x)
         tensor = wrap(value if value.dtype.kind == "f" else value.astype(float))
     tensor._tags |= tag
     tensor.name = x.name if isinstance(x, Tensor) else None
@@ -63,6 +64,7 @@ def deliver(tree: Any) -> Any:
 
 def as_output(x: Any) -> Tensor:
     if isinstance(x, Tensor):
+        refuse_if_outdated(x)
         return x
     if x is None:
         raise TypeError("the function returned None: there is nothing to differentiate")

@@ -42,7 +42,7 @@ def _take_apart(tree: Any, leaves: list[Any]) -> Structure:
     if isinstance(tree, (list, tuple)):
         return type(tree), None, tuple([_take_apart(item, leaves) for item in tree])
     if isinstance(tree, dict):
-        return dict, tuple(tree), tuple([_take_apart(item, leaves) for item in tree.values()])
+        return type(tree), tuple(tree), tuple([_take_apart(item, leaves) for item in tree.values()])
     leaves.append(tree)
     return None
 
@@ -53,5 +53,8 @@ def _put_together(structure: Structure, leaves: Iterator[Any]) -> Any:
     kind, keys, children = structure
     items = [_put_together(child, leaves) for child in children]
     if keys is not None:
-        return dict(zip(keys, items, strict=True))
+        mapping = kind.__new__(kind)  # subclasses differ in what their constructors take
+        for key, item in zip(keys, items, strict=True):
+            mapping[key] = item
+        return mapping
     return kind(*items) if hasattr(kind, "_fields") else kind(items)

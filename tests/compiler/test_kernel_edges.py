@@ -11,7 +11,7 @@ from agree import assert_compiles, assert_same
 import tinygraph as tg
 
 
-@pytest.mark.parametrize("f", [np.exp, np.expm1, np.log, np.log1p, np.tanh])
+@pytest.mark.parametrize("f", [np.exp, np.expm1, np.log, np.log1p, np.tanh, np.sin, np.cos])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_special_functions_are_within_4_ulp_over_the_whole_range(f, dtype):
     rng, info = np.random.default_rng(0), np.finfo(dtype)
@@ -19,7 +19,8 @@ def test_special_functions_are_within_4_ulp_over_the_whole_range(f, dtype):
     x = np.concatenate(
         [
             np.frombuffer(rng.bytes(200_000 * info.bits // 8), dtype),
-            *[rng.uniform(-size, size, 100_000) for size in (1, 3, 25, 800)],
+            *[rng.uniform(-size, size, 100_000) for size in (1, 3, 25, 800, 2e6)],
+            np.arange(1, 700_000, 7) * (np.pi / 2),
             *[at + rng.normal(size=10_000) / 100 for at in (*limits, 1, -1)],
             [0.0, -0.0, 1, -1, np.inf, -np.inf, np.nan, info.max, info.smallest_subnormal],
         ],
@@ -126,3 +127,22 @@ def test_gradients_at_the_edges(f, x, gradient):
     compiled = tg.compile(tg.grad(f))
     compiled(np.arange(1.0, 1 + np.size(x)).reshape(np.shape(x)))
     np.testing.assert_allclose(compiled(np.array(x, float)), gradient, atol=1e-15)
+
+
+DTYPES = [bool, np.uint8, np.int32, np.int64, np.float32, np.float64]
+
+
+@pytest.mark.parametrize("source", DTYPES)
+def test_conversions_and_extremes_of_every_type(source):
+    def f(x):
+        return [(y := x.astype(to), y.sum(), y.max(), y.min()) for to in DTYPES]
+
+    assert_compiles(f, np.array([0, 0.5, 2, 3, 100]).astype(source))
+
+
+def test_arithmetic_that_numba_defines_otherwise():
+    x = np.array([0.5, 1, 2, np.inf, -0.0])
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(tg.compile(lambda x: x // 0.1)(x), x // 0.1)
+        np.testing.assert_allclose(tg.compile(lambda x: x**-0.5)(x), x**-0.5)
+    assert tg.compile(lambda x: x > 0)(np.array([2**63 + 5], np.uint64))

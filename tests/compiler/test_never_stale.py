@@ -1,12 +1,16 @@
 """A compiled function gives the current answer, or refuses."""
 
+import collections
 import dataclasses
+import datetime
 import functools
+import gc
 import math
 import pickle
 import random
 import time
 import types
+import weakref
 
 import numpy as np
 import pandas as pd
@@ -184,3 +188,77 @@ def test_a_compiled_function_can_be_differentiated_and_pickled():
     assert tg.grad(doubled)(1.0) == 2
     assert pickle.loads(pickle.dumps(doubled)) is doubled
     assert pickle.loads(pickle.dumps(tg.compile(np.sum)))(x) == 2
+
+
+def test_a_draw_inside_a_library_is_fresh():
+    frame = pd.DataFrame({"a": np.arange(1000.0)})
+    f = tg.compile(lambda x: x * frame.sample(20)["a"].to_numpy().sum())
+    assert len({f(x)[0] for _ in range(5)}) > 1
+
+
+def test_reading_a_file_is_refused(tmp_path):
+    path, read = tmp_path / "rate", np.loadtxt
+    path.write_text("2")
+    for f in (lambda x: x * read(path), lambda x: x * float(path.read_text())):
+        with pytest.raises(tg.TraceError, match="argument"):
+            tg.compile(f)(x)
+
+
+class Scaled(collections.namedtuple("Scaled", "x")):
+    def value(self):
+        return self.x * RATE
+
+
+def test_methods_reached_by_string_or_through_a_tuple(monkeypatch):
+    holder = type("Holder", (), {"scale": lambda self: RATE})()
+    by_string = tg.compile(lambda x: x * getattr(holder, "scale")())  # noqa: B009
+    by_tuple = tg.compile(lambda pair: pair.value())
+    assert by_string(x)[0] == by_tuple(Scaled(x))[0] == 2
+    monkeypatch.setitem(globals(), "RATE", 5.0)
+    assert by_string(x)[0] == by_tuple(Scaled(x))[0] == 5
+
+
+def test_a_parameter_that_is_frozen_later():
+    model = tg.nn.Linear(2, 1, bias=False)
+    f = tg.compile(lambda x: x * len(model.parameters()))
+    assert f(x)[0] == 1
+    model.weight.requires_grad = False
+    assert f(x)[0] == 0
+
+
+def test_a_stored_traced_value_is_refused_wherever_it_is_used():
+    state = types.SimpleNamespace(last=0.0)
+
+    def change(x):
+        difference, state.last = x - state.last, x * 1
+        return difference
+
+    f = tg.compile(change)
+    f(x)
+    for use in (lambda: f(x), lambda: state.last + 1, lambda: state.last.data):
+        with pytest.raises(tg.TraceError, match="cannot store"):
+            use()
+
+
+class Beam(tg.nn.Module):
+    def __init__(self):
+        self.load, self.random = np.random.default_rng(0).normal(size=2), 2.0
+        self.built = datetime.date(2020, 1, 1)
+
+    def forward(self, x):
+        return np.sum(self.load * x) * self.random + self.built.month
+
+
+class LongBeam(Beam):
+    @tg.compile
+    def forward(self, x):
+        return 2 * super().forward(x)
+
+
+def test_harmless_names_are_not_refused_and_instances_are_not_kept_alive():
+    beam = LongBeam()
+    assert beam.forward(x) == pytest.approx(4 * beam.load.sum() + 2)
+    watched = [weakref.ref(beam), weakref.ref(beam.load)]
+    del beam
+    gc.collect()
+    assert [reference() for reference in watched] == [None, None]

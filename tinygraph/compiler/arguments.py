@@ -1,14 +1,17 @@
 """Which arguments of a call are run-time values, and what a trace may assume of them."""
 
 import inspect
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from types import MethodType
 from typing import Any
 
 import numpy as np
 
 from tinygraph.arrays import is_sparse, to_array
 from tinygraph.tensor import Tensor
+from tinygraph.transforms import as_output
 
 STATIC = (int, str, bytes, type(None), np.integer, np.bool_, np.dtype, range)
 NATIVE = frozenset(map(np.dtype, "?bBhHiIlLqQfd"))
@@ -33,7 +36,8 @@ def describe(items: Any, key: list[Any], arrays: list[Any]) -> None:
         elif isinstance(x, STATIC):
             key.append((kind, x))
         elif (array := as_array(x)) is None:
-            key.append(id(x))  # the trace's guards keep it alive, and watch what it holds
+            # The trace's guards watch what it holds. A method is a new object each time.
+            key.append((id(x.__self__), x.__func__) if kind is MethodType else id(x))
         else:
             key += array.shape, array.format if is_sparse(array) else array.strides, array.dtype
             arrays.append(array)
@@ -43,7 +47,7 @@ def as_array(x: Any) -> Any:
     """A run-time value as kernels read it, or None for an argument that is fixed in the trace."""
     if isinstance(x, (*STATIC, type)) or not (hasattr(x, "__array__") or is_sparse(x)):
         return None
-    array = x._value if isinstance(x, Tensor) else to_array(x, copy=False)
+    array = as_output(x)._value if isinstance(x, Tensor) else to_array(x, copy=False)
     if is_sparse(array):
         return array
     array = np.asarray(array)
@@ -58,11 +62,20 @@ def current_value(tensor: Tensor) -> Any:
     return np.asarray(value, order="C") if value.flags.aligned else np.array(value, order="C")
 
 
-def layout(tensor: Tensor) -> Any:
+def assumptions(tensor: Tensor) -> Any:
+    """What a trace takes for granted of a captured Tensor."""
     value = tensor._value
-    return value.dtype, value.format if is_sparse(
-        value
-    ) else value.flags.fnc and value.flags.aligned
+    order = value.format if is_sparse(value) else value.flags.fnc and value.flags.aligned
+    return value.dtype, order, tensor.requires_grad
+
+
+def owners(fixed: Iterable[Any], forget: Callable[[Any], Any]) -> list[Any]:
+    """Weak references, where possible, to the objects that a trace is filed under by id."""
+    references: list[Any] = []
+    for x in fixed:
+        x = x.__self__ if type(x) is MethodType else x
+        references.append(weakref.ref(x, forget) if type(x).__weakrefoffset__ else x)
+    return references
 
 
 def positional_names(f: Callable[..., Any], count: int) -> list[str]:

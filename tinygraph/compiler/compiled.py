@@ -12,13 +12,14 @@ import numpy as np
 from tinygraph.compiler.arguments import (
     STATIC,
     as_array,
+    assumptions,
     current_value,
     describe,
-    layout,
+    owners,
     positional_names,
 )
 from tinygraph.compiler.explain import Explanation, explain
-from tinygraph.compiler.guards import Guards
+from tinygraph.compiler.guards import Guards, random_states
 from tinygraph.compiler.layout import lay_out
 from tinygraph.compiler.lower import lower
 from tinygraph.compiler.native import LOCK
@@ -27,8 +28,10 @@ from tinygraph.compiler.simplify import Term, simplify
 from tinygraph.compiler.statements import Flat
 from tinygraph.compiler.trace import Tracer
 from tinygraph.errors import TraceError
-from tinygraph.mode import MODE, TRACED
-from tinygraph.tensor import Tensor, wrap
+from tinygraph.escapes import escaped, refuse_if_outdated
+from tinygraph.graph import history
+from tinygraph.mode import MODE, REPLACED, TRACED
+from tinygraph.tensor import Tensor, next_order, wrap
 from tinygraph.transforms import deliver
 from tinygraph.tree import Structure, flatten, unflatten
 
@@ -40,6 +43,7 @@ class Trace(NamedTuple):
     guards: Guards
     program: Program
     rebuild: Rebuild
+    owners: list[Any]
 
 
 def compile(f: Callable[..., Any]) -> "Compiled":
@@ -79,7 +83,7 @@ class Compiled:
         trace = self._traces.get(signature := tuple(key))
         if trace is None or not trace.guards.hold():
             trace = self._trace(signature, args, options)
-        guards, program, rebuild = trace
+        guards, program, rebuild, _ = trace
         if guards.tensors:
             arrays += map(current_value, guards.tensors)
         return rebuild(program(arrays))
@@ -92,13 +96,17 @@ class Compiled:
 
     def _trace(self, signature: Any, args: Any, options: Any) -> Trace:
         with LOCK:
+            traces, draws = self._traces, random_states()
             guards, _, flat, rebuild = _plan(self.__wrapped__, args, options)
-            trace = Trace(guards, Program(flat), rebuild)
-            self._traces.pop(signature, None)
-            if guards.hold():  # else f changes what it captures, and each call has to run it
-                self._traces[signature] = trace
-            if len(self._traces) > MOST_TRACES:
-                del self._traces[next(iter(self._traces))]
+            is_repeatable = guards.hold() and random_states() == draws
+            fixed = [x for x in flatten([args, options])[0] if as_array(x) is None]
+            references = owners(fixed, lambda _: traces.pop(signature, None))
+            trace = Trace(guards, Program(flat), rebuild, references)
+            traces.pop(signature, None)
+            if is_repeatable:  # else f has effects of its own, and each call has to run it
+                traces[signature] = trace
+            for old in list(traces)[:-MOST_TRACES]:
+                traces.pop(old, None)
         return trace
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
@@ -120,6 +128,7 @@ def _plan(
     names = [*positional_names(f, len(args)), *options]
     for name, argument in zip(names, [*args, *options.values()], strict=True):
         leaves, structure = flatten(argument)
+        fixed[f"type({name})"] = structure  # a subclass of tuple or dict may have methods
         for i, leaf in enumerate(leaves):
             label = name if structure is None else f"{name}[{i}]"
             value = leaf if type(leaf) is float else as_array(leaf)
@@ -131,11 +140,15 @@ def _plan(
         traced.append(unflatten(structure, leaves))
     keywords = dict(zip(options, traced[len(args) :], strict=True))
 
-    guards = Guards(fixed)
+    guards, first = Guards(fixed), next_order()
     with _as_inputs(guards):
         inputs += guards.tensors
         results, structure = flatten(Tracer().run(partial(f, *traced[: len(args)], **keywords)))
-        outputs = simplify([_as_tensor(y) for y in results if not isinstance(y, STATIC)], inputs)
+        tensors = [_as_tensor(y) for y in results if not isinstance(y, STATIC)]
+        stored = {t for t in history(tensors) if t._tags & TRACED and t._order < first}
+        if stored.difference(inputs):
+            raise escaped()
+        outputs = simplify(tensors, inputs)
         flat = lower(outputs, inputs)
     lay_out(flat)
     static = [(i, y) for i, y in enumerate(results) if isinstance(y, STATIC)]
@@ -147,7 +160,7 @@ def _as_inputs(guards: Guards) -> Iterator[None]:
     """Trace the captured Tensors too, so that each call reads their current values."""
     saved = [(tensor, tensor._value) for tensor in guards.tensors]
     for tensor in guards.tensors:
-        guards.compare(partial(layout, tensor))
+        guards.compare(partial(assumptions, tensor))
         tensor._value, tensor._tags = current_value(tensor), tensor._tags | TRACED
     try:
         yield
@@ -162,7 +175,11 @@ def _as_tensor(result: Any) -> Tensor:
         raise TraceError(
             f"a compiled function returns arrays in lists, tuples or dicts, not a {kind}"
         )
-    return result if isinstance(result, Tensor) else Tensor(result)
+    if not isinstance(result, Tensor):
+        return Tensor(result)
+    if result._tags & REPLACED:
+        refuse_if_outdated(result)
+    return result
 
 
 def _rebuilder(structure: Structure, static: list[tuple[int, Any]]) -> Rebuild:

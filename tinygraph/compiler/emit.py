@@ -61,13 +61,6 @@ def pointer_to(dtype: np.dtype) -> str:
     return "uint8_at" if dtype.kind == "b" else f"{dtype.name}_at"
 
 
-def combined(combine: str, total: str, term: str) -> str:
-    if combine == "add":
-        return f"add({total}, {term})"
-    better = ">" if combine == "maximum" else "<"
-    return f"where(({term} {better} {total}) | ({term} != {term}), {term}, {total})"
-
-
 class LoopWriter:
     def __init__(self, loop: Loop, stage: Stage, address: Address) -> None:
         self.stage, self.address = stage, address
@@ -144,10 +137,10 @@ class LoopWriter:
         if not statement.combine:
             body.append(f"{entry} = {value}")
         elif level == self.depth:
-            body.append(f"{entry} = {combined(statement.combine, entry, value)}")
+            body.append(f"{entry} = {statement.combine}({entry}, {value})")
         else:
             total = self.assign("total", entry, self.depth - 1)
-            body.append(f"{total} = {combined(statement.combine, total, value)}")
+            body.append(f"{total} = {statement.combine}({total}, {value})")
             self.after.append(f"{entry} = {total}")
 
 

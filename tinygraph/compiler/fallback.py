@@ -29,6 +29,8 @@ def why_not_fused(y: Tensor, node: Node) -> str:
         return "an array is empty"
     if any(x.dtype not in FLOATS and x.dtype.kind not in "iub" for x in arrays):
         return "kernels compute in float32, float64, integers and booleans"
+    if op.scalar and any(x.dtype == np.uint64 for x in arrays):
+        return "no one type holds both uint64 and the other integers"
     if op in (index_op, scatter_op) and any(x.dtype == bool for x in arrays[2:]):
         return "a boolean index"
     if op is matmul:
@@ -46,7 +48,7 @@ def _why_blas(y: Tensor, a: Any, b: Any) -> str:
     if max(a.ndim, b.ndim) > 2:
         return "BLAS is faster at a stack of matrices" if math.prod(sides) > 512 else ""
     is_tall = large >= 16 * middle and small * middle <= 2**16
-    is_wide = small > 32 and math.prod(sides) > 2**21 and not is_tall
+    is_wide = small > 16 and math.prod(sides) > 2**21 and not is_tall
     return "BLAS is faster at a wide matrix product" if is_wide else ""
 
 

@@ -4,13 +4,16 @@ The search follows the names in the function's code: globals, closure variables,
 the code of whatever those are. It may find more than the function uses.
 """
 
+import datetime
 import dis
 import operator
 import pickle
+import random
 import sys
 import types
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -34,11 +37,14 @@ CHANGING = (
     "posix.",
 )
 READERS = {"load", "loadtxt", "genfromtxt", "fromfile", "read_csv"}
+# Methods that draw or read something new, whatever object they are called on.
+FRESH_EACH_TIME = {"rvs", "read_text", "read_bytes"}
 UNSEEN = {"eval", "exec", "globals", "input", "open", "__import__"}
 ANY_ATTRIBUTE = {"getattr", "hasattr", "vars", "__dict__", "attrgetter", "asdict", "astuple"}
 CONSTRUCTORS = {"__init__", "__new__", "__post_init__", "__init_subclass__"}
 IMMUTABLE = (
     *(type(None), int, float, complex, str, bytes, range, slice, np.number, np.bool_, np.dtype),
+    *(datetime.date, datetime.time, datetime.timedelta, np.datetime64),
     *(np.ufunc, types.MemberDescriptorType, types.GetSetDescriptorType),
 )
 
@@ -75,6 +81,12 @@ def _random(name: str) -> TraceError:
     return _refusal(name, "a source of random or changing values", advice)
 
 
+def random_states() -> Any:
+    """The global generators, which libraries draw from out of sight, as `df.sample` does."""
+    numpy = sys.modules.get("numpy.random")
+    return random.getstate(), numpy and pickle.dumps(numpy.get_state(legacy=False))
+
+
 class Guards:
     """`hold()` is true while all that the roots can reach is as it was."""
 
@@ -84,8 +96,11 @@ class Guards:
         self.readers: list[Callable[[], Any]] = []
         self.contents: list[Any] = []  # what each reader's result must still equal
         self.tensors: list[Tensor] = []  # leaves, whose current values each call reads
-        self.seen: dict[int, Any] = {}
+        self.seen: dict[Any, Any] = {}
         self.names: set[str] = set()  # every name in the code that was found
+        self.texts: set[str] = set()  # every string found, which `getattr` may be given
+        self.chains: set[tuple[str, str]] = set()  # every `a.b` in it
+        self.kept: list[Any] = []  # while these live, no other object has their ids
         self.holders: list[tuple[str, Any, set[str]]] = []  # with the attributes watched so far
         self.pending = list(roots.items())
         while self.pending:
@@ -93,6 +108,7 @@ class Guards:
                 self.visit(*self.pending.pop())
             for holder in self.holders:
                 self.visit_attributes(*holder)
+        self.seen, self.holders = {}, []  # so that a trace keeps no argument alive
 
     def hold(self) -> bool:
         return all(map(operator.is_, map(operator.call, self.getters), self.objects)) and (
@@ -112,9 +128,14 @@ class Guards:
         self.pending += [(name, thing) for thing in things]
 
     def visit(self, name: str, thing: Any) -> None:
-        if isinstance(thing, IMMUTABLE) or id(thing) in self.seen:
+        key = (id(thing), name.rpartition(".")[2] if isinstance(thing, types.ModuleType) else "")
+        if isinstance(thing, str):
+            self.texts.add(thing)
+        if isinstance(thing, IMMUTABLE) or key in self.seen:
             return
-        self.seen[id(thing)] = thing
+        self.seen[key] = thing
+        if callable(thing) and _is_library(thing) and getattr(thing, "__name__", "") in READERS:
+            raise _refusal(f"{name}()", "data from outside", "pass its result as an argument")
         if _module(thing).startswith(CHANGING) or _module(type(thing)).startswith(CHANGING):
             raise _random(name)
         match thing:
@@ -128,6 +149,8 @@ class Guards:
                 self.visit_function(thing)
             case types.MethodType() | types.BuiltinMethodType():
                 self.follow(name, thing.__self__, getattr(thing, "__func__", None))
+            case np.vectorize():
+                self.follow(name, thing.pyfunc)
             case partial():
                 self.follow(name, thing.func, thing.args, thing.keywords)
             case property():
@@ -155,7 +178,7 @@ class Guards:
         elif array.nbytes <= MOST_BYTES:
             self.compare(lambda: (array.shape, array.dtype, array.tobytes("A")))
         else:
-            advice = "pass it as an argument, or wrap it in tg.Tensor"
+            advice = "pass it as an argument of its own, or wrap it in tg.Tensor"
             raise _refusal(name, "a large array that can be written to", advice)
 
     def visit_container(self, name: str, items: Any) -> None:
@@ -164,12 +187,14 @@ class Guards:
 
         if 8 * len(items) > MOST_BYTES:
             raise _refusal(name, "a long collection")
-        kept = members()
-        self.seen[id(kept)] = kept  # while its members live, no other object has their ids
+        self.kept += members()
         if not isinstance(items, tuple | frozenset):
             self.compare(lambda: list(map(id, members())))
-        self.follow(f"{name}[...]", *kept)
-        if not _is_library(type(items)) and not isinstance(items, tuple):
+        pairs = items.items() if isinstance(items, dict) else enumerate(items)
+        self.pending += [
+            (f"{name}[{key!r}]", x) for key, x in pairs if not isinstance(x, IMMUTABLE)
+        ]
+        if not _is_library(type(items)):
             self.holders.append((name, items, set()))
 
     def visit_opaque(self, name: str, thing: Any) -> None:
@@ -192,15 +217,21 @@ class Guards:
         if home in LIBRARIES or home == "tinygraph":  # their own state does not change results
             self.pending += [(name, _cell(cell)) for name, cell in cells.items()]
             return
-        if "rvs" in self.names:
-            raise _random("rvs()")
+        for name in self.names & FRESH_EACH_TIME:
+            raise _random(f"{name}()")
+        cells.pop("__class__", None)  # `super()` reaches the same methods as the instance does
         for name, cell in cells.items():
             self.bind(name, partial(_cell, cell))
-        self.follow("a default argument", function.__defaults__, function.__kwdefaults__)
+        self.follow("a default argument", function.__kwdefaults__)
+        if function.__defaults__:
+            self.bind("a default argument", partial(getattr, function, "__defaults__"))
         self.getters.append(partial(getattr, function, "__code__"))  # notebooks reload in place
         self.objects.append(code)
         self.holders.append((function.__name__, function, set()))
         steps = [step for inner in _codes(code) for step in dis.get_instructions(inner)]
+        named = [step.argval for step in steps if isinstance(step.argval, str)]
+        self.chains.update(pairwise(named))
+        self.texts.update(named)
         for name in dict.fromkeys(
             s.argval for s in steps if s.opname in ("LOAD_GLOBAL", "LOAD_NAME")
         ):
@@ -215,15 +246,12 @@ class Guards:
             self.bind(name, partial(sys.modules.get, name))
 
     def visit_library(self, name: str, module: types.ModuleType, done: set[str]) -> None:
-        for key in self.names - done:
-            member = vars(module).get(key)
-            if key in READERS and member:
-                raise _refusal(f"{name}.{key}", "data from outside the program")
+        for key in {b for a, b in self.chains if a == name.rpartition(".")[2]} - done:
+            done.add(key)
             if module is np and key == "random":  # which NumPy imports on first use
                 raise _random(f"{name}.random")
-            if isinstance(member, types.ModuleType):
-                self.follow(f"{name}.{key}", member)
-        done |= self.names
+            if key in READERS or isinstance(vars(module).get(key), types.ModuleType):
+                self.follow(f"{name}.{key}", vars(module).get(key))
 
     def visit_attributes(self, name: str, thing: Any, done: set[str]) -> None:
         if isinstance(thing, types.ModuleType) and (
@@ -239,7 +267,7 @@ class Guards:
         plain = ("builtins.", "abc.", "typing.", "types.", "enum.")
         inherits = any(_is_library(c) and _module(c) not in plain for c in lineage)
         any_data = inherits or not self.names.isdisjoint(ANY_ATTRIBUTE)
-        if any_data and "" not in done and not isinstance(thing, types.FunctionType):
+        if "" not in done and not isinstance(thing, types.FunctionType):
             self.compare(partial(len, own))  # a new attribute may be one that it looks for
             done.add("")
         for key in {key for space in (own, *classes) for key in space} - done:
@@ -247,9 +275,9 @@ class Guards:
             if key.startswith("__"):  # operators and calls use these without naming them
                 is_used = callable(inherited) and (is_class or key not in CONSTRUCTORS)
             else:
-                is_used = key in self.names or (
-                    any_data and not callable(inherited) and key != "_abc_impl"
-                )
+                is_spelled = key in self.texts and "getattr" in self.names
+                is_data = not callable(inherited) and key != "_abc_impl"
+                is_used = key in self.names or (any_data and is_data) or is_spelled
             if is_used:
                 done.add(key)
                 if isinstance(inherited, types.MemberDescriptorType):

@@ -12,7 +12,6 @@ from tinygraph.compiler.emit import (
     WORKER,
     Call,
     Word,
-    combined,
     emit,
     number,
     pointer_to,
@@ -31,7 +30,7 @@ FOLD = """def kernel(frame):
     total, parts, size, step = {0}(frame[0]), {0}(frame[1]), frame[2], frame[3]
     for chunk in range(frame[4]):
         for i in range(size):
-            total[i] = {1}
+            total[i] = {1}(total[i], parts[chunk * step + i])
 """
 
 
@@ -68,9 +67,10 @@ class Linker:
                 if parts := stage.partial.get(buffer):
                     first = Word(WORKSPACE, parts.offset)
                     before.append(_fill(first, math.prod(parts.shape), statement))
-                    update = combined(statement.combine, "total[i]", "parts[chunk * step + i]")
                     frame = [start, first, *map(number, (size, parts.shape[1], stage.chunks))]
-                    after.append(Call(FOLD.format(pointer_to(buffer.dtype), update), frame))
+                    after.append(
+                        Call(FOLD.format(pointer_to(buffer.dtype), statement.combine), frame)
+                    )
             calls.append(emit(loop, stage, partial(self.address, stage)))
         passes = [Pass(before), Pass(calls, stage.rows, stage.block, stage.chunk), Pass(after)]
         return [p for p in passes if p.calls]

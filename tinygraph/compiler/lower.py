@@ -21,7 +21,7 @@ from tinygraph.compiler.views import (
     whole,
 )
 from tinygraph.graph import NUMBERS, Node, history
-from tinygraph.ops.elementwise import to_float
+from tinygraph.ops.elementwise import cos, sin, to_discrete, to_float
 from tinygraph.ops.indexing import ARRAY, index_op, scatter_op
 from tinygraph.ops.linalg import matmul
 from tinygraph.ops.logic import where
@@ -105,7 +105,9 @@ class Lowering:
 
     def elementwise(self, y: Tensor, node: Node) -> None:
         common = y.dtype
-        if y.dtype == bool:  # a comparison, made in the type of its operands
+        if (
+            y.dtype == bool and node.op is not to_discrete
+        ):  # a comparison, made in the type of its operands
             common = np.result_type(*node.values)
             if common.kind in "iu" and not NUMBERS.isdisjoint(map(type, node.values)):
                 common = INDEX  # a Python int may be beyond the array's own type
@@ -115,7 +117,16 @@ class Lowering:
         inputs = [
             self.view(x, t).broadcast(y.shape) for x, t in zip(node.inputs, dtypes, strict=True)
         ]
-        self.emit(Statement(self.temporary(y), node.op.scalar or "", inputs, dtypes, tensor=y))
+        formula = node.op.scalar or ""
+        if node.op in (sin, cos):  # vectors where the polynomial holds, then the rest one by one
+            near = whole(Buffer(y.shape, y.dtype))
+            self.emit(Statement(near, f"near_{node.op.name}({{0}})", inputs, dtypes, tensor=y))
+            formula, inputs, dtypes = (
+                f"{{1}} if abs({{0}}) < 1e6 else {formula}",
+                [*inputs, near],
+                dtypes * 2,
+            )
+        self.emit(Statement(self.temporary(y), formula, inputs, dtypes, tensor=y))
 
     def reduction(self, y: Tensor, x: View, node: Node) -> None:
         combine, axes, keepdims = REDUCTIONS[node.op], node.params["axis"], node.params["keepdims"]

@@ -140,7 +140,9 @@ class Simplifier:
         if exponent == 0.5:
             return self.apply(sqrt, [x], {}, like)
         if exponent in (-0.5, -1, -2):
-            return self.apply(divide, [1, self.apply(power, [x, -exponent], {}, like)], {}, like)
+            size = self.apply(power, [x, -exponent], {}, like)
+            size = self.apply(absolute, [size], {}, like) if exponent == -0.5 else size  # of -0.0
+            return self.apply(divide, [1, size], {}, like)
         if exponent in range(2, 9):
             halves = [exponent // 2, exponent - exponent // 2]
             factors = [self.apply(power, [x, k], {}, like) for k in halves]

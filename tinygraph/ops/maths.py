@@ -65,7 +65,7 @@ ufunc(
 ufunc(np.copysign, lambda g, out, x, y: g * np.sign(x) * np.sign(out), flat)
 ufunc(np.remainder, lambda g, out, x, y: g, lambda g, out, x, y: -g * (x // y), symbol="mod")
 ufunc(np.fmod, lambda g, out, x, y: g, lambda g, out, x, y: -g * np.rint((x - out) / y))
-ufunc(np.floor_divide, flat, flat, symbol="//")
+ufunc(np.floor_divide, flat, flat, symbol="//").scalar = None  # Numba has 1 // 0.1 as 10, not 9
 for _step in (np.floor, np.ceil, np.trunc, np.rint):
     ufunc(_step, flat)
 

@@ -28,7 +28,11 @@ def sort(x: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None)
 
 
 @implements(np.quantile)
-def quantile(x: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def quantile(
+    x: Any, q: Any, axis: Any = None, *, method: str = "linear", keepdims: bool = False
+) -> Any:
+    if method != "linear":
+        raise ValueError(f"quantile records only method='linear', not {method!r}")
     x = as_float(operand(x))
     dtype = np.result_type(x, q if type(q) in NUMBERS else operand(q))
     q = operand(q)

@@ -14,7 +14,7 @@ NAMES = {
     "np": np,
     "math": math,
     "where": scalars.where,
-    "add": scalars.add,
+    **{name: scalars.combiner(name) for name in ("add", "maximum", "minimum")},
     "drive": driver.drive,
     "dot_products": products.dot_products,
     "scaled_rows": products.scaled_rows,

@@ -39,13 +39,19 @@ def where(typing: Any, condition: Any, yes: Any, no: Any) -> Any:
     return kind(types.boolean, kind, kind), lambda context, builder, _, args: builder.select(*args)
 
 
-@intrinsic
-def add(typing: Any, total: Any, term: Any) -> Any:
-    """The one addition that may be reordered, so that sums vectorise and all else stays exact."""
+def combiner(name: str) -> Any:
+    """The steps of a reduction. They alone may be reordered, so that all else stays exact."""
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        if isinstance(total, types.Float):
-            return builder.fadd(*args, flags=("reassoc",))
-        return builder.add(*args)
+    @intrinsic
+    def combine(typing: Any, total: Any, term: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            is_float = isinstance(total, types.Float)
+            if name == "add":
+                return builder.fadd(*args, flags=("reassoc",)) if is_float else builder.add(*args)
+            a, b = (Value(builder, x) for x in args)
+            prefix = "s" if getattr(total, "signed", False) else "u"
+            return a.call(name if is_float else prefix + name[:3], b).raw  # a NaN wins
 
-    return total(total, total), build
+        return total(total, total), build
+
+    return combine

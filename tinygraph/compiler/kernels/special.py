@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from tinygraph.compiler.kernels.values import INT32, Value
+from tinygraph.compiler.kernels.values import INT, INT32, Value
 
-__all__ = ["exp", "expm1", "log", "log1p", "tanh"]
+__all__ = ["exp", "expm1", "log", "log1p", "near_cos", "near_sin", "tanh"]
 
 # ln 2 in two parts. The first has so few bits that its product with any exponent is exact.
 LN2_HIGH = 2839 / 4096
 LN2_LOW = 3.1946184945309417232121458e-05
+# π/2 in three parts. The first two have 33 bits, so their products with k < 2**20 are exact.
+HALF_PI = (1.5707963267341256, 6.077100506303966e-11, 2.0222662487959506e-21)
 
 
 def _format(x: Value) -> Any:
@@ -97,3 +99,28 @@ def log1p(x: Value) -> Value:
     rounded = x + 1.0
     lost = (x - (rounded - 1.0)) / rounded
     return x.equals(0.0).choose(x, _with_log_limits(rounded, _log_of_positive(rounded) + lost))
+
+
+def _sine(x: Value, quarter_turns: int) -> Value:
+    """sin(x + quarter_turns * π/2), for |x| < 1e6. The angle is always reduced in float64."""
+    double, is_double = ir.DoubleType(), _format(x).bits == 64
+    angle = x.new(x.builder.fpext(x.raw, double))
+    shift = angle.like(1.5 * 2.0**52)
+    shifted = angle.times_plus(2 / math.pi, shift)
+    for part in HALF_PI:
+        angle = (shifted - shift).times_plus(-part, angle)
+    r = x.new(x.builder.fptrunc(angle.raw, x.type))
+    taylor = [(-1) ** (n // 2) / math.factorial(n) for n in range(18 if is_double else 11)]
+    sine = (r * (r * r)).times_plus(_polynomial(r * r, taylor[3::2]), r)
+    cosine = (r * r).times_plus(_polynomial(r * r, taylor[2::2]), 1.0)
+    quadrant = shifted.reinterpret(INT) + quarter_turns
+    size = (quadrant & 1).equals(0).choose(sine, cosine)
+    return (quadrant & 2).equals(0).choose(size, size * -1.0)
+
+
+def near_sin(x: Value) -> Value:
+    return x.equals(0.0).choose(x, _sine(x, 0))
+
+
+def near_cos(x: Value) -> Value:
+    return _sine(x, 1)
