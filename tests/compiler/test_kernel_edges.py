@@ -11,7 +11,9 @@ from agree import assert_compiles, assert_same
 import tinygraph as tg
 
 
-@pytest.mark.parametrize("f", [np.exp, np.expm1, np.log, np.log1p, np.tanh, np.sin, np.cos])
+@pytest.mark.parametrize(
+    "f", [np.exp, np.expm1, np.log, np.log1p, np.tanh, np.sinh, np.cosh, np.sin, np.cos]
+)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_special_functions_are_within_4_ulp_over_the_whole_range(f, dtype):
     rng, info = np.random.default_rng(0), np.finfo(dtype)

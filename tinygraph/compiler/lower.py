@@ -121,11 +121,8 @@ class Lowering:
         if node.op in (sin, cos):  # vectors where the polynomial holds, then the rest one by one
             near = whole(Buffer(y.shape, y.dtype))
             self.emit(Statement(near, f"near_{node.op.name}({{0}})", inputs, dtypes, tensor=y))
-            formula, inputs, dtypes = (
-                f"{{1}} if abs({{0}}) < 1e6 else {formula}",
-                [*inputs, near],
-                dtypes * 2,
-            )
+            formula = f"far_{node.op.name}({{0}}, {{1}})"
+            inputs, dtypes = [*inputs, near], dtypes * 2
         self.emit(Statement(self.temporary(y), formula, inputs, dtypes, tensor=y))
 
     def reduction(self, y: Tensor, x: View, node: Node) -> None:

@@ -15,6 +15,7 @@ NAMES = {
     "math": math,
     "where": scalars.where,
     **{name: scalars.combiner(name) for name in ("add", "maximum", "minimum")},
+    **{f"far_{name}": scalars.beyond_polynomial(name) for name in ("sin", "cos")},
     "drive": driver.drive,
     "dot_products": products.dot_products,
     "scaled_rows": products.scaled_rows,

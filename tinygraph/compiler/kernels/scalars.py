@@ -6,7 +6,7 @@ from typing import Any
 from numba import types
 from numba.extending import intrinsic
 
-from tinygraph.compiler.kernels.values import Value
+from tinygraph.compiler.kernels.values import Value, Variable
 
 
 def pointer_to(element: Any) -> Any:
@@ -55,3 +55,19 @@ def combiner(name: str) -> Any:
         return total(total, total), build
 
     return combine
+
+
+def beyond_polynomial(name: str) -> Any:
+    """`near`, unless `x` is too large for `special._sine`; then the C library's function."""
+
+    @intrinsic
+    def far(typing: Any, x: Any, near: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            angle, result = Value(builder, args[0]), Variable(Value(builder, args[1]))
+            with builder.if_then((angle.call("fabs") > 1e6).raw, likely=False):
+                result.set(angle.declared(name + "f" * (x.bitwidth == 32), angle.type, angle.raw))
+            return result.get().raw
+
+        return x(x, x), build
+
+    return far

@@ -9,7 +9,7 @@ from llvmlite import ir
 
 from tinygraph.compiler.kernels.values import INT, INT32, Value
 
-__all__ = ["exp", "expm1", "log", "log1p", "near_cos", "near_sin", "tanh"]
+__all__ = ["cosh", "exp", "expm1", "log", "log1p", "near_cos", "near_sin", "sinh", "tanh"]
 
 # ln 2 in two parts. The first has so few bits that its product with any exponent is exact.
 LN2_HIGH = 2839 / 4096
@@ -51,11 +51,11 @@ def _reduce(x: Value) -> tuple[Value, Value]:
     return _bits(shifted) - _bits(shift), (r * r).times_plus(_polynomial(r, taylor), r)
 
 
-def exp(x: Value) -> Value:
+def exp(x: Value, halvings: int = 0) -> Value:
     limit = 0.8 * _format(x).maxexp + 8  # beyond both overflow and underflow
     k, p = _reduce(x.at_most(limit).at_least(-limit))
     half = _power_of_two(k >> 1, x)  # in two steps, since 2**k may not be a normal number
-    return half.times_plus(p, half) * _power_of_two(k - (k >> 1), x)
+    return half.times_plus(p, half) * _power_of_two(k - (k >> 1) - halvings, x)
 
 
 def expm1(x: Value) -> Value:
@@ -63,6 +63,19 @@ def expm1(x: Value) -> Value:
     half, rest = _power_of_two(k >> 1, x), k - (k >> 1)
     result = half.times_plus(p, half - _power_of_two(0 - rest, x)) * _power_of_two(rest, x)
     return x.equals(0.0).choose(x, result)
+
+
+def cosh(x: Value) -> Value:
+    rising = exp(x.call("fabs"), halvings=1)
+    return rising + x.like(0.25) / rising
+
+
+def sinh(x: Value) -> Value:
+    size = x.call("fabs")
+    t = expm1(size)
+    return (
+        (size < 20.0).choose(0.5 * (t + t / (t + 1.0)), exp(size, halvings=1)).call("copysign", x)
+    )
 
 
 def tanh(x: Value) -> Value:
