@@ -12,8 +12,8 @@ import numpy as np
 
 from tinygraph.compiler.fuse import Loop, position_in_loop
 from tinygraph.compiler.machine import REGISTERS, VECTOR_BYTES
-from tinygraph.compiler.memory import Stage
-from tinygraph.compiler.statements import WORKSPACE, Statement
+from tinygraph.compiler.memory import Stage, size_in_bytes
+from tinygraph.compiler.statements import Statement
 from tinygraph.compiler.views import View
 
 NOTHING, FIRST_ROW, CHUNK, WORKER, ROWS = range(5)  # the counters of `kernels.driver`
@@ -165,7 +165,7 @@ def _product(statement: Statement, stage: Stage, address: Address) -> Call:
     for view, *axes in operands.values():
         frame += [address(view, statement), *[number(view.stride(axis) * size) for axis in axes]]
     vectors = "ab" if is_dot else "b"
-    streamed = next((x for x in vectors if _is_data(operands[x][0], statement)), "")
+    streamed = next((x for x in vectors if _needs_prefetch(operands[x][0], statement)), "")
     if streamed:
         frame += _next_block(statement, stage, address, *operands[streamed])
     name = "dot_products" if is_dot else "scaled_rows"
@@ -173,8 +173,11 @@ def _product(statement: Statement, stage: Stage, address: Address) -> Call:
     return Call(f"def kernel(frame):\n    {name}({arguments})\n", frame)
 
 
-def _is_data(view: View, statement: Statement) -> bool:
-    return view.buffer.root.slot != WORKSPACE and bool(view.moved_by(statement.row))
+def _needs_prefetch(view: View, statement: Statement) -> bool:
+    """The processor manages by itself with what fits its cache, and with long contiguous rows."""
+    if statement.row is None or size_in_bytes(view.buffer) < 1 << 24:
+        return False
+    return 0 < view.stride(statement.row) * view.buffer.dtype.itemsize < 1024
 
 
 def _next_block(

@@ -8,7 +8,7 @@ from tinygraph.compiler.fuse import Loop
 from tinygraph.compiler.statements import WORKSPACE, Statement
 from tinygraph.compiler.views import Buffer, packed_strides
 
-BLOCK_BYTES = 1 << 17  # a block's data and temporaries stay in the second-level cache
+BLOCK_BYTES = 1 << 18  # a block's data and temporaries stay in the second-level cache
 COLUMN_BYTES = 1 << 11  # the least to read from a column of a Fortran-ordered array at a time
 CHUNK_WORK = 1 << 20  # roughly multiply-adds; less does not pay for waking a thread
 MOST_CHUNKS = 32
@@ -89,7 +89,7 @@ def _work(statement: Statement) -> int:
 
 
 def _block_rows(stage: Stage) -> int:
-    row_bytes, least = {}, 16
+    row_bytes, least = {}, 32
     for statement in stage.statements:
         for view in (statement.out, *statement.reads):
             buffer, axes = view.buffer, view.moved_by(statement.row)
@@ -97,8 +97,10 @@ def _block_rows(stage: Stage) -> int:
                 row_bytes[buffer] = size_in_bytes(buffer) // buffer.shape[axes[0]]
                 if buffer.strides and buffer.strides[axes[0]] == 1 and len(buffer.shape) > 1:
                     least = max(least, COLUMN_BYTES // buffer.dtype.itemsize)
-    fitting = BLOCK_BYTES // max(1, sum(row_bytes.values())) // 16 * 16
-    return max(least, min(fitting, 1024))
+    fitting = BLOCK_BYTES // max(1, sum(row_bytes.values())) // 32 * 32
+    # A short block keeps reading and computing close enough together to overlap.
+    most = 192 if any(statement.is_product for statement in stage.statements) else 1024
+    return max(least, min(fitting, most))
 
 
 class Workspace:
