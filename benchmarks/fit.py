@@ -3,7 +3,7 @@
     python benchmarks/fit.py [--data FOLDER] [--ours] [case ...]
 
 A peer is a scikit-learn or glum solver at the loosest of several tolerances that brings it within
-1e-6 of the least cost. Where none gets there in time, the peer's default stands in, with its excess.
+1e-6 of the least cost. Where none gets there in time, the peer's default stands in.
 A name on the command line selects every case that contains it. Needs `fork`: Linux or macOS.
 """
 

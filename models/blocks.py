@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,7 +48,7 @@ class Blocks:
     def _call(self, i: int, function: Function, args: tuple[Any, ...]) -> Any:
         return function(self[i], *[arg[i] if type(arg) is PerBlock else arg for arg in args])
 
-    def _in_lanes(self, run: Callable[[range], Any]) -> list[Any]:
+    def _in_lanes(self, run: Callable[[range], Any]) -> Iterable[Any]:
         count = min(len(self), LANES)
         lanes = [range(len(self) * i // count, len(self) * (i + 1) // count) for i in range(count)]
         return THREADS.map(run, lanes)
@@ -68,5 +68,5 @@ class Listed(Blocks):
 class PerBlock(Listed):
     """A value for each block of some rows."""
 
-    def _in_lanes(self, run: Callable[[range], Any]) -> list[Any]:
+    def _in_lanes(self, run: Callable[[range], Any]) -> Iterable[Any]:
         return [run(range(len(self)))]  # too little work for threads to share

@@ -10,7 +10,7 @@ from sklearn.metrics import accuracy_score
 import tinygraph as tg
 from tinygraph.models import inputs
 from tinygraph.models.estimator import LinearModel
-from tinygraph.models.rows import Rows
+from tinygraph.models.rows import Rows, runs
 from tinygraph.models.solvers.cost import Cost
 from tinygraph.models.solvers.derivatives import loss_and_slope
 
@@ -104,8 +104,10 @@ def shares(p: np.ndarray) -> np.ndarray:
 
 def _classes(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     """The labels that have weight, in order, and the total weight of each."""
-    labels, totals = map(np.concatenate, zip(*rows.each_part(_label_totals), strict=True))
-    labels, totals = _totals(labels, totals)
+    found = [run for part in rows.each_part(_label_totals) for run in part]
+    labels, totals = found[0]
+    if found[1:]:
+        labels, totals = _totals(*map(np.concatenate, zip(*found, strict=True)))
     if not totals.any():
         raise ValueError("every sample_weight is zero: at least two classes must be above zero")
     labels, totals = labels[totals > 0], totals[totals > 0]
@@ -114,28 +116,34 @@ def _classes(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     return labels, totals
 
 
-def _label_totals(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-    y = rows.y
+def _label_totals(rows: Rows) -> list[tuple[np.ndarray, np.ndarray]]:
+    return [_totals(rows.y[run], rows.weight[run]) for run in runs(len(rows.y))]
+
+
+def _totals(y: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if y.dtype.kind == "f" and (y != np.floor(y)).any():
         raise ValueError("Unknown label type: continuous. A classifier needs classes in y")
     if y.dtype == object and not all(isinstance(label, str) for label in set(y)):
         raise ValueError("Unknown label type: y must be all text or all numbers, with none missing")
-    return _totals(y, rows.weight)
-
-
-def _totals(y: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     labels = np.array(sorted(set(y)), object) if y.dtype == object else np.unique(y)
-    return labels, np.bincount(labels.searchsorted(y), weight, len(labels))
+    return labels, np.bincount(_places(labels, y), weight, len(labels))
+
+
+def _places(labels: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The index of each label. One that is not listed has no weight, so any index will do."""
+    if len(labels) == 2:
+        return (y == labels[1]).view(np.uint8)
+    return labels[:-1].searchsorted(y).astype(np.min_scalar_type(len(labels)))
 
 
 def _indexed(rows: Rows, classes: np.ndarray, factors: np.ndarray) -> Rows:
-    index = np.minimum(classes.searchsorted(rows.y), len(classes) - 1)  # any other has weight 0
+    index = np.concatenate([_places(classes, rows.y[run]) for run in runs(len(rows.y))])
     weight = rows.weight if (factors == 1).all() else rows.weight * factors[index]
     return replace(rows, y=index, weight=weight)
 
 
 def _against_rest(rows: Rows, index: int) -> Rows:
-    return replace(rows, y=(rows.y == index).astype(float))
+    return replace(rows, y=rows.y == index)
 
 
 def _falls_for_ever(loss: Any) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -80,8 +81,8 @@ class DaskRows(Partitions):
     def sample(self, fraction: float) -> Rows:
         parts = self.each_part(Rows.sample, fraction)
         X, y, weight = zip(*((part.X, part.y, part.weight) for part in parts), strict=True)
-        X = sparse.vstack(X, "csr") if self.is_sparse else np.concatenate(X)
-        return replace(parts[0], X=X, y=np.concatenate(y), weight=np.concatenate(weight))
+        join: Any = sparse.vstack if self.is_sparse else np.concatenate
+        return replace(parts[0], X=join(X), y=np.concatenate(y), weight=np.concatenate(weight))
 
     def check_finite(self) -> None:
         self.each_part(Rows.check_finite)
@@ -167,7 +168,7 @@ def _cut_at(cuts: list[int], data: Any, lengths: list[int] | None, name: str) ->
         raise inputs.mismatch(cuts[-1], sum(lengths), name)
     ends = np.cumsum(lengths)
     starts, runs = ends - lengths, []
-    for first, last in zip(cuts, cuts[1:], strict=False):
+    for first, last in itertools.pairwise(cuts):
         held = np.flatnonzero((starts < last) & (ends > first) & (starts < ends))
         within = [slice(max(first - starts[i], 0), last - starts[i]) for i in held]
         runs.append(dask.delayed(_joined)(within, *(data[i] for i in held)))

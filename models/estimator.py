@@ -239,7 +239,10 @@ class LinearModel(BaseEstimator):
                 z = z + tg.Tensor(bias, requires_grad=True, name="b")
             z.named("z")
         with tg.scope("loss"), np.errstate(all="ignore"):
-            cost = self._drawn_loss(z, tg.Tensor(targets, name="y")).named("loss")
+            try:
+                cost = self._drawn_loss(z, tg.Tensor(targets, name="y")).named("loss")
+            except (TypeError, AttributeError):  # a loss may do work on y that has no op
+                cost = self._drawn_loss(z, targets).named("loss")
         if self.penalty_:
             with tg.scope("penalty"):
                 shrinkage = penalty(w, self.penalty_).named("penalty")
@@ -250,7 +253,7 @@ class LinearModel(BaseEstimator):
             options = {"labels": {x: names, w: names} if w.ndim == 1 else {x: names}} | options
         return tg.draw(cost if prediction is None else [cost, prediction], **options)
 
-    def _drawn_loss(self, z: tg.Tensor, y: tg.Tensor) -> tg.Tensor:
+    def _drawn_loss(self, z: tg.Tensor, y: Any) -> tg.Tensor:
         losses = self._loss()(z, y)
         return tg.mean(losses if losses.ndim == 1 else losses.sum(axis=1))
 
@@ -268,4 +271,4 @@ class LinearModel(BaseEstimator):
 
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's arguments under their own names, as scikit-learn requires."""
-        vars(self).update({k: v for k, v in arguments.items() if k not in ("self", "__class__")})
+        self.__dict__.update({k: v for k, v in arguments.items() if k not in ("self", "__class__")})

@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.utils import assert_all_finite, check_array, column_or_1d
 from sklearn.utils.validation import validate_data
 
-from tinygraph.models.rows import Rows
+from tinygraph.models.rows import BLOCK, Rows
 
 
 def is_dask(data: Any) -> bool:
@@ -87,8 +87,10 @@ def as_targets(y: Any, is_label: bool, allows_several: bool) -> np.ndarray:
 
 
 def as_weights(weight: Any, n: int) -> np.ndarray:
-    if weight is None or np.isscalar(weight):
-        weight = np.full(n, 1.0 if weight is None else weight, float)
+    if weight is None:
+        return np.ones(n) if n <= BLOCK else np.broadcast_to(1.0, n)
+    if np.isscalar(weight):
+        weight = np.full(n, weight)
     weight = _as_floats(np.asarray(weight), "sample_weight")
     if weight.shape != (n,):
         raise ValueError(f"sample_weight has shape {weight.shape}, but X has {n} rows")
@@ -104,7 +106,7 @@ def as_rows(
     if X.shape[0] != len(y):
         raise mismatch(X.shape[0], len(y))
     rows = Rows(X, y, as_weights(weight, len(y)))
-    if not rows.weight.all():  # no sum will see these rows
+    if weight is not None and not rows.weight.all():  # no sum will see these rows
         rows.check_finite()
     return rows
 

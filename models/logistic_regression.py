@@ -77,7 +77,7 @@ class LogisticRegression(Classifier):
         z = np.asfortranarray(z if self._is_joint() else -tg.softplus(-z))
         return np.ascontiguousarray(tg.log_softmax(z))
 
-    def _drawn_loss(self, z: tg.Tensor, y: tg.Tensor) -> tg.Tensor:
+    def _drawn_loss(self, z: tg.Tensor, y: Any) -> tg.Tensor:
         if self._is_joint():
             return super()._drawn_loss(z, y)
         p = tg.sigmoid(z).named("p")

@@ -66,7 +66,7 @@ class Rows(Blocks):
                 # Blocks leave out rows of weight 0, whose loss may well be infinite.
                 if self._all_count or np.isfinite(sums[0]).all():
                     return sums
-            except tg.TraceError:
+            except (TypeError, AttributeError):  # a TraceError, or a loss that needs y as an array
                 self._compiles = False
         return self.sum(function, *args)
 
@@ -89,7 +89,7 @@ class Rows(Blocks):
         available = n if self._all_count else np.count_nonzero(self.weight)
         size = min(available, int(np.ceil(fraction * n)))
         at = np.sort(np.random.default_rng(n).choice(counted, size, replace=False, shuffle=False))
-        return replace(self, X=self.X[at], y=self.y[at], weight=self.weight[at])
+        return replace(self, X=self.X[at], y=as_numbers(self.y[at]), weight=self.weight[at])
 
     def check_finite(self) -> None:
         if self.is_sparse or len(self._cuts) == 1:
@@ -99,7 +99,7 @@ class Rows(Blocks):
 
     @functools.cached_property
     def _all_count(self) -> bool:
-        return bool(self.weight.all())
+        return bool(self.weight[: 1 if self.weight.strides == (0,) else None].all())
 
     @functools.cached_property
     def _compiles(self) -> bool:
@@ -130,7 +130,7 @@ class Rows(Blocks):
             return self._kept[i]
         cut = self._cuts[i]
         X = self.X if len(self._cuts) == 1 else self.X[cut]
-        block = Block(X, self.y[cut], self.weight[cut])
+        block = Block(X, as_numbers(self.y[cut]), self.weight[cut])
         if not self._all_count:
             block = Block(*(part[self.weight[cut] > 0] for part in block))
         X = shifted(block.X, self.origin)
@@ -149,6 +149,16 @@ def shifted(X: Any, origin: Any) -> Any:
     return X - origin
 
 
+def as_numbers(y: Any) -> Any:
+    """Labels are kept as one byte a row, and widened a block at a time."""
+    return y if y.dtype.itemsize == 8 else y.astype(float if y.dtype == bool else int)
+
+
+def runs(n: int) -> list[slice]:
+    """Cuts of a vector, so that work on it needs no temporary of its full length."""
+    return [slice(start, start + BLOCK) for start in range(0, n, BLOCK)]
+
+
 def product(X: Any, w: np.ndarray) -> np.ndarray:
     """`X @ w`, converting an X that is not float64 one block at a time."""
     if X.dtype == np.float64 or sparse.issparse(X) or X.size <= BLOCK:
@@ -164,6 +174,6 @@ def _check_finite(values: np.ndarray) -> None:
 @functools.cache
 def _kernel() -> Function:
     def on_all_rows(function: Function, X: Any, y: Any, weight: Any, at: Any, *args: Any) -> Any:
-        return function(Block(shifted(X, at), y, weight), *args)
+        return function(Block(shifted(X, at), as_numbers(y), weight), *args)
 
     return tg.compile(on_all_rows)

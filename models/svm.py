@@ -29,7 +29,7 @@ class LinearSVM(Classifier):
     _rules = RULES | {
         "loss": one_of(*LOSSES),
         "C": (
-            lambda C: RULES["C"][0](C) and C < np.inf,
+            lambda C: RULES["C"][0](C) and np.inf > C,
             "finite and above 0 (large for a hard margin)",
         ),
     }

@@ -50,17 +50,18 @@ class Threads:
                     self._pool.shutdown(wait=False, cancel_futures=True)
                     self._pool = None
 
-    def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-        """`function` of each item, on as many threads as BLAS was allowed."""
+    def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
+        """`function` of each item, in order, on as many threads as BLAS was allowed."""
         with self:
             count = min(self._allowed, default=os.cpu_count() or 1)
             is_nested = threading.current_thread().name.startswith(__name__)
             if count == 1 or len(items) == 1 or is_nested:
-                return list(map(function, items))
+                yield from map(function, items)
+                return
             with self._lock:
                 pool = self._pool = self._pool or ThreadPoolExecutor(count, __name__)
             context = contextvars.copy_context()  # holds the caller's np.errstate
-            return list(pool.map(lambda item: context.copy().run(function, item), items))
+            yield from pool.map(lambda item: context.copy().run(function, item), items)
 
     @contextmanager
     def lent(self) -> Iterator[None]:

@@ -20,7 +20,7 @@ from tinygraph.models.solvers import (
 )
 from tinygraph.models.solvers.cost import Cost, scores
 from tinygraph.models.solvers.derivatives import up_to_second
-from tinygraph.models.solvers.linear_systems import fits_square
+from tinygraph.models.solvers.linear_systems import square_is_slight
 from tinygraph.models.solvers.progress import Progress, Stop
 
 NAMES = ("auto", "newton", *quasi_newton.METHODS, *descent.RULES)
@@ -113,7 +113,12 @@ def _well_posed(cost: Cost, progress: Progress, is_second_order: bool) -> Cost:
     if cost.has_intercept:
         cost = apply(coordinates.centred)
     needs_check = d <= 128 or not cost.is_penalised
-    if is_second_order and needs_check and fits_square(cost, d) and not _is_least_squares(cost):
+    if (
+        is_second_order
+        and needs_check
+        and square_is_slight(cost, d)
+        and not _is_least_squares(cost)
+    ):
         cost = apply(coordinates.independent)
     return cost
 

@@ -106,9 +106,9 @@ def independent(cost: Cost) -> Change:
         return cost, lambda theta: shortest(theta, axes.idle)
     # Turned so that the penalty is still a weighted sum of squares.
     unit = shortest(axes.unit, axes.idle)[:-1]
-    _, lengths, turn = np.linalg.svd(unit, full_matrices=False)
-    if not cost.is_penalised:  # tiny columns would swamp the rest, so set their units aside
-        turn = np.linalg.svd(unit * np.sqrt(hessian.diagonal())[:-1, None], False)[2]
+    # With no penalty any turn will do, and the columns' units must not swamp each other.
+    units = 1 if cost.is_penalised else np.sqrt(hessian.diagonal())[:-1, None]
+    turn = np.linalg.svd(unit * units, full_matrices=False)[2]
     basis = unit @ turn[: unit.shape[1] - 1].T
     strength = cost.strength * (basis**2).sum(axis=0)
     changed = replace(cost, rows=cost.rows.moved(basis=basis), strength=strength)
@@ -186,5 +186,5 @@ def _triangle(block: Block) -> np.ndarray:
     return triangle
 
 
-def _merged(upper: np.ndarray, lower: np.ndarray) -> np.ndarray:
+def _merged(upper: np.ndarray, lower: np.ndarray) -> Any:
     return np.linalg.qr(np.vstack([upper, lower]), mode="r")

@@ -68,7 +68,7 @@ def estimate(cost: Cost, theta: np.ndarray, plan: Plan) -> tuple[Solve, Plan]:
         hessian = systems.with_ridge(cost, cost.rows.sum(_whole, *args, plan.share))
         return _level(systems.cholesky(cost, hessian)), plan
     grams = cost.rows.sum(_by_score, *args, plan.share)
-    solves = THREADS.map(functools.partial(systems.factorised, cost), grams)
+    solves = list(THREADS.map(functools.partial(systems.factorised, cost), grams))
     filled = np.mean([(gram.rank / len(theta)) ** 2 for gram in grams])
     plan = plan._replace(price=max(plan.price * filled, Prices(cost).diagonal))
     if not cost.outputs:

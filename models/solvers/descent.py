@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 import tinygraph as tg
-from tinygraph.models.rows import Block, Rows, shifted
+from tinygraph.models.rows import Block, Rows, as_numbers, shifted
 from tinygraph.models.solvers.cost import Cost, loss_sums
 from tinygraph.models.solvers.progress import Progress
 
@@ -16,7 +16,7 @@ RULES = {
     "rmsprop": tg.optim.RMSprop,
     "adam": tg.optim.Adam,
 }
-PATIENCE = 30  # steps in which the cost must fall by `tol`; it need not fall in each
+PATIENCE = 100  # steps in which the cost must fall by `tol`; it need not fall in each
 
 
 def minimise(
@@ -41,7 +41,7 @@ def minimise(
     progress.step(theta, value)
     best, waited = value, 0
     floor = 1e-12 * abs(value)  # for a cost that falls to 0
-    while waited < PATIENCE:
+    while waited < (PATIENCE / 5 if batch_size else PATIENCE):
         if batch_size:
             theta = _epoch(cost, theta, rule, batch_size, random)
         else:
@@ -67,7 +67,11 @@ def _epoch(cost: Cost, theta: np.ndarray, rule: Any, size: int, random: Any) -> 
     order = random.permutation(np.flatnonzero(rows.weight))
     for start in range(0, len(order), size):
         at = order[start : start + size]
-        batch = Block(shifted(rows.X[at], None), rows.y[at], rows.weight[at] * len(order) / len(at))
+        batch = Block(
+            shifted(rows.X[at], None),
+            as_numbers(rows.y[at]),
+            rows.weight[at] * len(order) / len(at),
+        )
         _, gradient = cost.from_sums(theta, *loss_sums(batch, cost.loss, theta[:-1], theta[-1]))
         theta = rule.update(theta, gradient)
     return theta

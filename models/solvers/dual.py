@@ -10,9 +10,10 @@ import numpy as np
 from sklearn.utils.extmath import row_norms
 
 from tinygraph.models import loops
-from tinygraph.models.rows import BLOCK, Rows
+from tinygraph.models.rows import BLOCK, Rows, as_numbers
 from tinygraph.models.solvers.cost import Cost, scores
 from tinygraph.models.solvers.envelope import as_corner
+from tinygraph.models.solvers.linear_systems import fits_square
 from tinygraph.models.solvers.progress import Progress
 
 
@@ -29,7 +30,7 @@ def minimise(cost: Cost, progress: Progress, tol: float) -> bool:
     """Say whether the duality gap closed to a relative `tol`."""
     rows, theta = cost.rows, cost.zeros()
     X, at = rows.X, np.flatnonzero(rows.weight)
-    if (corner := as_corner(cost.loss, rows.y[at])) is None:
+    if (corner := as_corner(cost.loss, as_numbers(rows.y[at]))) is None:
         return False
     lengths = np.concatenate(rows.map(lambda block: row_norms(block.X, squared=True)).values)
     cost.refuse_overflow(lengths)
@@ -43,7 +44,8 @@ def minimise(cost: Cost, progress: Progress, tol: float) -> bool:
     if (table[:, 1] > 0).any() or (table[:, 2] < 0).any():
         return False
     sweep, random = loops.compiled(loops.dual_pass), np.random.default_rng(0)
-    visits, active = 0, at
+    visits = 0
+    worth = len(theta) / 10 if fits_square(cost, len(theta)) else 1000  # passes, to beat Newton
 
     while True:
         z = np.concatenate(rows.map(_scores, theta).values)
@@ -55,14 +57,17 @@ def minimise(cost: Cost, progress: Progress, tol: float) -> bool:
         gap = (slack + abs(multiplier.sum()) * abs(miss).mean() * bool(one)) * cost.ridge[0]
         if gap <= tol * abs(value):
             return True
-        if visits > len(at) * (10 + 25 * max(0, np.log10(abs(value) / gap))):
+        passes, digits = visits / len(at), max(0, np.log10(abs(value) / gap))
+        if passes > worth * (1 + digits / 2) or len(progress.curve) > 250:
             return False
 
         # Rows that press against a bound, and by more than scores still move, are left alone.
         is_held = multiplier == np.where(miss > 0, table[at, 2], table[at, 1])
         active = at[~is_held | (abs(miss) < 2 * abs(miss[~is_held]).mean())]
         first = 0.0
-        for _ in range(min(1000, 8 * len(at) // max(len(active), 1)) if visits else 2):
+        for _ in range(
+            min(1000, max(8 * len(at), visits // 8) // max(len(active), 1)) if visits else 2
+        ):
             random.shuffle(active)
             gain = sweep(*loops.row_arrays(X), active, table, theta, one)
             theta[-1] -= one * table[:, 0].sum()

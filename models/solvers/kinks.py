@@ -47,7 +47,7 @@ def minimise(cost: Cost, theta: np.ndarray, progress: Progress, tol: float) -> b
     state = rows.map(_start, cost.loss, theta)
     excess, steepness, size = rows.sum(_sizes, state)
     width = widest = excess / steepness if excess > 0 and steepness > 0 else 1.0
-    reach = width * np.sqrt(steepness / cost.total)  # how far scores are likely to move
+    reach = width * np.sqrt(steepness / cost.total or 1)  # how far scores are likely to move
     rounding = (1e-13 * excess + 2e-15 * size) / cost.total
     state = rows.map(_update, state, width, theta)
     best, last_slack, idle_rounds, steps = np.inf, 0.0, 0, 0
@@ -66,7 +66,7 @@ def minimise(cost: Cost, theta: np.ndarray, progress: Progress, tol: float) -> b
         if gap <= allowed / 100:  # a little further, so that the rows at a kink are exactly there
             return True
 
-        direction = -_newton_step(cost, state, width, gradient)
+        direction = -_newton_step(cost, state, width, gradient, reach)
         gain = -np.vdot(gradient, direction) / 2
         noise = (rounding / 30) ** 2 * cost.total / (width * steepness or 1)
         if gain > max(SLOPPINESS * shift / cost.total, noise) and steps < 50:
@@ -132,18 +132,23 @@ def _on_curved(block: Block, curved: tuple[Any, np.ndarray], function: Any, *arg
     return function(block.X if curved[0] is None else curved[0], curved[1], *args)
 
 
-def _newton_step(cost: Cost, state: Any, width: float, gradient: np.ndarray) -> np.ndarray:
+def _newton_step(cost: Cost, state: Any, width: float, gradient: Any, reach: float) -> np.ndarray:
     rows = cost.rows
+    # If no row is curved, the intercept's step is as long as scores are likely to move.
+    faint = max(abs(gradient[-1]) / reach, 1e-12 / width)
     if systems.fits_square(cost, len(gradient)):
         gram = rows.sum(_gram, state, width)
-        gram.edge[-1] = gram.edge[-1] or cost.total / rows.shape[0] / width  # as if one row bent
+        gram.edge[-1] = gram.edge[-1] or cost.total * faint
         return systems.factorised(cost, gram)(gradient)
     curved = rows.map(_curved_rows, state, width)
-    rough = systems.diagonal(cost, *rows.sum(_on_curved, curved, column_sums))
+    first, second, total = rows.sum(_on_curved, curved, column_sums)
+    rough = systems.diagonal(cost, first, second, total or cost.total * faint)
+    ridge = np.where(cost.ridge > 0, cost.ridge, 1e-9 / width * cost.mean_squares)
+    ridge[-1] = ridge[-1] if total else faint
 
     def times(v: np.ndarray) -> np.ndarray:
         sums = rows.sum(_on_curved, curved, systems.gram_times, v)
-        return cost.joined(*sums) + cost.ridge_times(v)
+        return cost.joined(*sums) + ridge * v
 
     return systems.conjugate_gradients(times, rough, gradient, 1e-2)
 

@@ -17,12 +17,12 @@ from tinygraph.models.solvers.cost import Cost, pulled_back, scores
 
 Solve = Callable[[np.ndarray], np.ndarray]
 
-WIDEST = 2048  # the most parameters for which a square matrix is ever formed
+WIDEST = 4096  # the most parameters for which a square matrix is ever formed
 
 
 def fits_square(cost: Cost, size: int) -> bool:
-    """Whether a matrix of `size` × `size` is small, in itself or beside the data."""
-    return size <= 1024 or (size <= WIDEST and 8 * size**2 <= cost.rows.entries)
+    """Whether a matrix of `size` × `size` is small, or no larger than the data."""
+    return size <= 1024 or (size <= WIDEST and size**2 <= cost.rows.entries)
 
 
 @dataclass
@@ -115,6 +115,11 @@ def grams(X: Any, weights: np.ndarray) -> np.ndarray:
     return result
 
 
+def square_is_slight(cost: Cost, size: int) -> bool:
+    """Whether the few such matrices that a factorisation holds are a small share of the data."""
+    return size <= 1024 or (size <= WIDEST and 24 * size**2 <= cost.rows.entries)
+
+
 def gram_times(X: Any, h: np.ndarray, v: np.ndarray) -> tuple[Any, Any]:
     """A Gram matrix times `v`, without the matrix."""
     return pulled_back(X, h * scores(X, v[:-1], v[-1]))
@@ -176,7 +181,7 @@ def conjugate_gradients(times: Solve, rough: Solve, g: np.ndarray, precision: fl
     x, residual = np.zeros_like(g), g
     direction = rough(g)
     size = first = np.vdot(g, direction)
-    gains = []
+    gains: list[float] = []
     for _ in range(min(10 * g.size, 5000)):
         image = times(direction)
         curvature = np.vdot(direction, image)

@@ -107,10 +107,13 @@ def _corrected(
 
         ahead = prices.one_pass * _steps_ahead(gains, allowed)
         offer = prices.best(min(ahead / 2, 2 * spent))
-        is_due = len(gains) * prices.one_pass >= plan.price / (2 if offer.form <= plan.form else 4)
+        waited = len(gains) * prices.one_pass
+        if offer.form == DIAGONAL:
+            is_due = waited > max(plan.price / 2, spent / 3)
+        else:
+            is_due = waited >= plan.price / (2 if offer.form == plan.form else 4)
         if is_due and offer.form >= plan.form and 2 * offer.price <= ahead:
-            if offer.form != DIAGONAL or len(gains) * prices.one_pass > spent / 3:
-                plan, solve = offer, None
+            plan, solve = offer, None
     return False
 
 

@@ -329,6 +329,14 @@ def test_a_large_fit_never_copies_the_data(model, form, large, tmp_path):
     assert peak_bytes(model.predict, X) < X.nbytes / 4
 
 
+@pytest.mark.parametrize("model", MODELS[:2], ids=repr)
+def test_a_long_file_needs_no_floats_for_each_row(model, tmp_path):
+    X = np.memmap(tmp_path / "X", float, "w+", shape=(6_000_000, 2))
+    np.random.default_rng(0).standard_normal(out=X)
+    y = (X[:, 0] > np.sin(99 * X[:, 1])) * 1.0
+    assert peak_bytes(clone(model).fit, X, y) < y.nbytes * 0.75
+
+
 @each_model
 def test_wide_sparse_data_is_never_made_dense(model):
     X = sparse.random_array((1200, 50_000), density=1e-4, format="csr", rng=0)

@@ -335,8 +335,17 @@ def test_a_compiled_loss_sees_a_change_to_what_it_captured():
 
 def test_a_loss_that_cannot_be_compiled_still_fits_large_data():
     def loss(z, y):
-        return (z - special.cbrt(np.asarray(y))) ** 2
+        return (z - special.cbrt(y)) ** 2
 
     X, z = sample(60_000, 30)
     expected = LinearRegression().fit(X, z).coef_
-    np.testing.assert_allclose(GraphRegressor(loss).fit(X, z**3).coef_, expected, atol=1e-4)
+    model = GraphRegressor(loss).fit(X, z**3)
+    np.testing.assert_allclose(model.coef_, expected, atol=1e-4)
+    assert "loss" in str(model.graph())
+
+
+def test_least_squares_turns_to_a_factorisation_when_iterations_are_slow():
+    X, z = sample(1500, 1100)
+    X = X.cumsum(axis=1)
+    expected = np.linalg.lstsq(X - X.mean(axis=0), z)[0]
+    np.testing.assert_allclose(LinearRegression().fit(X, z).coef_, expected, atol=1e-7)
