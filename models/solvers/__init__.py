@@ -126,13 +126,13 @@ def _well_posed(cost: Cost, progress: Progress, is_second_order: bool) -> Cost:
 def _second_order(cost: Cost, progress: Progress, tol: float, always_exact: bool) -> bool:
     if _is_least_squares(cost):
         return least_squares.minimise(cost, progress, tol)
-    theta, is_smooth = _start(cost), cost.loss in SMOOTH
-    if is_smooth or _bends(cost, theta):
-        is_done = newton.minimise(
-            cost, theta, progress, tol, always_exact, np.inf if is_smooth else 40
-        )
-        if is_done or is_smooth:
-            return is_done
+    theta = _start(cost)
+    if cost.loss in SMOOTH:
+        return newton.minimise(cost, theta, progress, tol, always_exact, np.inf)
+    if share := _curved_share(cost, theta):
+        # A loss with curvature may have kinks as well, and then Newton's method does not settle.
+        if newton.minimise(cost, theta, progress, tol, always_exact, 150 if share == 1 else 30):
+            return True
         theta = progress.latest
     elif not always_exact and dual.suits(cost):
         if dual.minimise(cost, progress, tol):
@@ -159,11 +159,11 @@ def _start(cost: Cost) -> np.ndarray:
     return theta
 
 
-def _bends(cost: Cost, theta: np.ndarray) -> bool:
-    """Whether the loss has curvature, for Newton's method to use, at the start or at a target."""
+def _curved_share(cost: Cost, theta: np.ndarray) -> float:
+    """The share of some points, at the start and by the targets, where the loss has curvature."""
     y = _probe_rows(cost).y
     z, ones = np.append(np.full(len(y), theta[-1]), y + 1e-3), np.ones(2 * len(y))
-    return bool(up_to_second(cost.loss, z, np.tile(y, 2), ones)[2].any())
+    return float(np.mean(up_to_second(cost.loss, z, np.tile(y, 2), ones)[2] != 0))
 
 
 def _runs_away(cost: Cost, theta: np.ndarray) -> bool:

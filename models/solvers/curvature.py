@@ -102,7 +102,7 @@ def second_order(cost: Cost) -> SecondOrder:
 def _in_one_block(cost: Cost) -> SecondOrder:
     """On small data the time goes into the number of NumPy calls, so here they are fewest."""
     X, y, weight = cost.rows[0]
-    columns = np.empty((len(cost.ridge), len(y)))
+    columns, scaled = np.empty((2, len(cost.ridge), len(y)))
     columns[:-1], columns[-1] = X.T, cost.has_intercept
     weight, ridge = weight / cost.total, cost.ridge
     fixed = np.diag(ridge)
@@ -114,7 +114,7 @@ def _in_one_block(cost: Cost) -> SecondOrder:
         gradient = columns @ slope + shrink
 
         def step() -> np.ndarray:
-            scaled = columns * np.sqrt(_usable(h))
+            np.multiply(columns, np.sqrt(_usable(h)), out=scaled)
             return systems.cholesky(cost, scaled @ scaled.T + fixed)(gradient)
 
         return weight @ values + theta @ shrink / 2, gradient, step

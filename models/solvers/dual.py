@@ -43,7 +43,6 @@ def minimise(cost: Cost, progress: Progress, tol: float) -> bool:
     )
     if (table[:, 1] > 0).any() or (table[:, 2] < 0).any():
         return False
-    sweep, random = loops.compiled(loops.dual_pass), np.random.default_rng(0)
     visits = 0
     worth = len(theta) / 10 if fits_square(cost, len(theta)) else 1000  # passes, to beat Newton
 
@@ -64,16 +63,25 @@ def minimise(cost: Cost, progress: Progress, tol: float) -> bool:
         # Rows that press against a bound, and by more than scores still move, are left alone.
         is_held = multiplier == np.where(miss > 0, table[at, 2], table[at, 1])
         active = at[~is_held | (abs(miss) < 2 * abs(miss[~is_held]).mean())]
-        first = 0.0
-        for _ in range(
-            min(1000, max(8 * len(at), visits // 8) // max(len(active), 1)) if visits else 2
-        ):
-            random.shuffle(active)
-            gain = sweep(*loops.row_arrays(X), active, table, theta, one)
-            theta[-1] -= one * table[:, 0].sum()
-            visits, first = visits + max(len(active), 1), first or gain
-            if gain <= 1e-3 * first:
-                break
+        most = min(1000, max(8 * len(at), visits // 8) // max(len(active), 1)) if visits else 2
+        visits += _ascend(X, active, table, theta, one, most) * max(len(active), 1)
+
+
+def _ascend(X: Any, active: Any, table: Any, theta: Any, one: float, most: int) -> int:
+    """Pass over the active rows until little is left to gain there, and count the passes."""
+    sweep, random = loops.compiled(loops.dual_pass), np.random.default_rng(len(active))
+    own, order = table, active.copy()
+    if not isinstance(X, np.ndarray) and most > 8:  # side by side, they may fit in the cache
+        X, own, order = X[active], table[active], np.arange(len(active))
+    held = table[:, 0].sum() - own[:, 0].sum()
+    gains: list[float] = []
+    while len(gains) < most and not (gains and gains[-1] <= 1e-3 * gains[0]):
+        random.shuffle(order)
+        gains.append(sweep(*loops.row_arrays(X), order, own, theta, one))
+        theta[-1] -= one * (held + own[:, 0].sum())
+    if own is not table:
+        table[active] = own
+    return len(gains)
 
 
 def _scores(block: Any, theta: np.ndarray) -> np.ndarray:

@@ -100,7 +100,7 @@ class Convex(NamedTuple):
 
     def curvature(self, v: np.ndarray, slope: np.ndarray, width: float) -> np.ndarray:
         _, bend = self._around(v - width * slope, slope, width)
-        return 1 / (1 / bend + width)
+        return np.nan_to_num(1 / (1 / bend + width))
 
     def _around(self, u: np.ndarray, slope: np.ndarray, width: float) -> tuple[Any, Any]:
         """The loss's mean slope close to `u`, and how fast it rises there: at a kink, very."""

@@ -18,6 +18,7 @@ from tinygraph.models.solvers.envelope import Convex, as_corner, tangent
 from tinygraph.models.solvers.line_search import Trial, search
 from tinygraph.models.solvers.progress import Progress
 
+MOST_STEPS = 50  # of Newton's method, before the multipliers move anyway
 NARROWING = 0.25
 SLOPPINESS = 0.1  # Newton's steps end when they gain this share of what new multipliers would
 
@@ -50,11 +51,14 @@ def minimise(cost: Cost, theta: np.ndarray, progress: Progress, tol: float) -> b
     reach = width * np.sqrt(steepness / cost.total or 1)  # how far scores are likely to move
     rounding = (1e-13 * excess + 2e-15 * size) / cost.total
     state = rows.map(_update, state, width, theta)
-    best, last_slack, idle_rounds, steps = np.inf, 0.0, 0, 0
+    least_gap = least_slack = np.inf
+    last_slack, idle_rounds, steps = 0.0, 0, 0
 
     while idle_rounds < 12:
         *sums, slack, shift = rows.sum(_measure, state, width)
         value, gradient = cost.from_sums(theta, *sums)
+        if progress.curve and not np.isfinite(value + gradient.sum()):
+            return False
         if steps or not progress.curve:
             progress.step(theta, value)
         # The gap is what the multipliers leave unexplained, of the loss and of the parameters.
@@ -66,10 +70,10 @@ def minimise(cost: Cost, theta: np.ndarray, progress: Progress, tol: float) -> b
         if gap <= allowed / 100:  # a little further, so that the rows at a kink are exactly there
             return True
 
-        direction = -_newton_step(cost, state, width, gradient, reach)
+        direction = -_newton_step(cost, state, width, gradient, reach + abs(theta[-1]))
         gain = -np.vdot(gradient, direction) / 2
         noise = (rounding / 30) ** 2 * cost.total / (width * steepness or 1)
-        if gain > max(SLOPPINESS * shift / cost.total, noise) and steps < 50:
+        if gain > max(SLOPPINESS * shift / cost.total, noise) and steps < MOST_STEPS:
             ray = rows.map(_ray, state, width, direction)
             if trial := _search(cost, ray, width, theta, direction, -2 * gain):
                 theta, steps = theta + trial.length * direction, steps + 1
@@ -77,12 +81,15 @@ def minimise(cost: Cost, theta: np.ndarray, progress: Progress, tol: float) -> b
                 continue
         if gap <= allowed + 10 * rounding and gain <= allowed:
             return True
-        if slack <= max(allowed / 200, rounding):  # a narrow envelope costs multipliers digits
+        # Too narrow an envelope slows Newton's method, and costs the multipliers their digits.
+        if slack <= max(allowed / 200, rounding, gain * (steps == MOST_STEPS)):
             width = min(widest, width / NARROWING**2)
         elif slack > 0.03 * last_slack:
             width = max(width * NARROWING, 1e-12 * widest)
         state, last_slack = rows.map(_update, state, width, theta), slack
-        best, idle_rounds, steps = min(best, gap), 0 if gap < 0.9 * best else idle_rounds + 1, 0
+        is_better = gap < 0.9 * least_gap or slack < least_slack / 2
+        idle_rounds, steps = 0 if is_better else idle_rounds + 1, 0
+        least_gap, least_slack = min(least_gap, gap), min(least_slack, slack)
     return bool(gap <= 1e3 * (allowed + rounding))
 
 
