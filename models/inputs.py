@@ -1,6 +1,7 @@
 """What users pass to `fit` and `predict`, checked, and turned into arrays and `Rows`."""
 
 import sys
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -80,6 +81,8 @@ def as_targets(y: Any, is_label: bool, allows_several: bool) -> np.ndarray:
             raise ValueError("Input y contains NaN.")
         y = check_array(y, dtype=None, ensure_2d=False, ensure_min_samples=0, input_name="y")
         y = y if allows_several else column_or_1d(y, warn=True)
+    if is_label and y.dtype == object and all(isinstance(label, Number) for label in set(y)):
+        y = np.array(y.tolist())
     y = y if is_label else _as_floats(y, "y")
     if y.dtype.kind == "f" and not np.isfinite(y).all():
         assert_all_finite(y, input_name="y")

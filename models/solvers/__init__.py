@@ -24,13 +24,12 @@ from tinygraph.models.solvers.linear_systems import square_is_slight
 from tinygraph.models.solvers.progress import Progress, Stop
 
 NAMES = ("auto", "newton", *quasi_newton.METHODS, *descent.RULES)
-TOL = 1e-9
 SMOOTH = (tg.losses.logistic, tg.losses.cross_entropy, tg.losses.squared_hinge)
 
 
 class Settings(NamedTuple):
     name: str = "auto"
-    tol: float = TOL
+    tol: float = 1e-9
     learning_rate: float = 0.01
     batch_size: int | None = None
     random: Any = None
@@ -112,13 +111,9 @@ def _well_posed(cost: Cost, progress: Progress, is_second_order: bool) -> Cost:
         return apply(coordinates.within_row_space)
     if cost.has_intercept:
         cost = apply(coordinates.centred)
-    needs_check = d <= 128 or not cost.is_penalised
-    if (
-        is_second_order
-        and needs_check
-        and square_is_slight(cost, d)
-        and not _is_least_squares(cost)
-    ):
+    # Least squares sees dependent columns for itself. With many columns, a penalty must do.
+    needs_check = not _is_least_squares(cost) and (d <= 128 or not cost.is_penalised)
+    if is_second_order and needs_check and square_is_slight(cost, d):
         cost = apply(coordinates.independent)
     return cost
 
@@ -129,7 +124,7 @@ def _second_order(cost: Cost, progress: Progress, tol: float, always_exact: bool
     theta = _start(cost)
     if cost.loss in SMOOTH:
         return newton.minimise(cost, theta, progress, tol, always_exact, np.inf)
-    if share := _curved_share(cost, theta):
+    if cost.loss is not tg.losses.hinge and (share := _curved_share(cost, theta)):
         # A loss with curvature may have kinks as well, and then Newton's method does not settle.
         if newton.minimise(cost, theta, progress, tol, always_exact, 150 if share == 1 else 30):
             return True
@@ -148,12 +143,11 @@ def _probe_rows(cost: Cost) -> Rows:
 def _start(cost: Cost) -> np.ndarray:
     """Zeros; but a user's loss may be far lower, or only finite, at some other intercept."""
     theta = cost.zeros()
-    if cost.has_intercept and cost.loss not in SMOOTH and not cost.outputs:
+    if cost.has_intercept and cost.loss not in (*SMOOTH, tg.losses.hinge) and not cost.outputs:
         rows = _probe_rows(cost)
         mean = rows.y.mean()
-        options = np.nan_to_num(
-            [0, mean, np.median(rows.y), np.log(abs(mean)), 1, 1 / mean], True, 0, 0, 0
-        )
+        options = np.array([0, mean, np.median(rows.y), np.log(abs(mean)), 1, 1 / mean])
+        options = options[np.isfinite(options)]
         means = [np.mean(cost.loss(np.full(len(rows.y), b), rows.y)) for b in options]
         theta[-1] = options[np.argmin(np.where(np.isfinite(means), means, np.inf))]
     return theta

@@ -32,7 +32,7 @@ class Prices:
         (n, d), entries = cost.rows.shape, cost.rows.entries
         k = cost.outputs[0] if cost.outputs else 1
         if cost.rows.is_sparse:
-            products, gram = 1e-9 * entries * (k + 1) / 2, 3e-9 * entries * (entries / n + 4)
+            products, gram = 1e-9 * entries * (k + 1) / 2, 3e-9 * (n + entries) * (entries / n + 4)
         else:
             products, gram = 5e-11 * n * d * (k + 4), 8e-12 * n * d * (d + 80)
         self.one_pass = cost.rows.latency + products + 6e-9 * n * k

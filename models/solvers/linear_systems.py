@@ -21,8 +21,8 @@ WIDEST = 4096  # the most parameters for which a square matrix is ever formed
 
 
 def fits_square(cost: Cost, size: int) -> bool:
-    """Whether a matrix of `size` × `size` is small, or no larger than the data."""
-    return size <= 1024 or (size <= WIDEST and size**2 <= cost.rows.entries)
+    """Whether a matrix of `size` × `size` is small, or the data is not far from square."""
+    return size <= 1024 or (size <= WIDEST and size**2 <= 8 * cost.rows.entries)
 
 
 @dataclass

@@ -19,6 +19,7 @@ from tinygraph.models.solvers.linear_systems import Solve
 from tinygraph.models.solvers.progress import Progress, Stop
 
 CHEAP = 1.5e-3  # seconds that are always worth spending on an exact Hessian
+SLOW = 400  # steps of L-BFGS, after which Newton's own take over, whatever they cost
 MEMORY = 20  # steps that L-BFGS remembers
 
 
@@ -31,7 +32,9 @@ def minimise(
     if is_plain or (plan.form, plan.share) == (WHOLE, np.inf):
         return _plain(cost, theta, progress, tol, patience)
     start = _eased_start if cost.rows.shape[0] < 4 * theta.size else _sampled_start
-    return _corrected(cost, *start(cost, theta, prices), progress, tol, patience)
+    if _corrected(cost, *start(cost, theta, prices), progress, tol, min(3 * patience, SLOW)):
+        return True
+    return _plain(cost, progress.latest, progress, tol, len(progress.curve) + patience)
 
 
 def _plain(cost: Cost, theta: np.ndarray, progress: Progress, tol: float, patience: float) -> bool:

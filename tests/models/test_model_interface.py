@@ -103,6 +103,13 @@ def test_any_container_gives_the_same_model(model, holder):
 
 
 @each_model
+@pytest.mark.parametrize("empty", [0 * X, sparse.csr_array(X.shape), np.ones((len(X), 200))])
+def test_columns_that_say_nothing_get_no_weight(model, empty):
+    fitted = clone(model).fit(empty, Y.astype(object))
+    np.testing.assert_allclose(fitted.coef_, 0, atol=1e-12)
+
+
+@each_model
 def test_weights_repeat_and_drop_rows_in_any_order(model):
     weight = np.arange(len(Y)) % 4
     wild = np.where(weight[:, None] == 0, 1e12, X)

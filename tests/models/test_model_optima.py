@@ -9,6 +9,7 @@ from sklearn import linear_model, svm
 from sklearn.datasets import load_breast_cancer, load_digits, load_iris
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.multiclass import OneVsRestClassifier
+from threadpoolctl import threadpool_limits
 
 import tinygraph as tg
 from tinygraph.models import (
@@ -21,6 +22,13 @@ from tinygraph.models import (
 )
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def one_thread():
+    """The peers' BLAS threads crawl on a busy machine."""
+    with threadpool_limits(1):
+        yield
 
 
 def sample(n, d, seed=0, unscaled=False):
@@ -86,6 +94,17 @@ def test_logistic_on_tall_sorted_data_with_rare_columns(cuts):
 @pytest.mark.parametrize("data", [sample(40, 1500), sample(1100, 1200), texts(2000, 5000)])
 def test_logistic_on_wide_data(data, cuts):
     assert_logistic_optimum(data[0], np.digitize(data[1], cuts), solver="newton-cg")
+
+
+def test_logistic_on_nearly_square_data_with_closely_related_columns():
+    X, z = sample(1050, 1200)
+    X, y = 100 * X.cumsum(axis=1), z > 0
+    model = LogisticRegression().fit(X, y)
+    A, p = np.c_[X, np.ones(len(y))], special.expit(model.decision_function(X))
+    gradient = (p - y) @ A + np.r_[model.coef_[0], 0]
+    hessian = A.T * (p * (1 - p)) @ A + np.diag(np.r_[np.ones(X.shape[1]), 0])
+    left_to_gain = gradient @ np.linalg.solve(hessian, gradient) / 2
+    assert left_to_gain < 1e-8 * len(y) * cost(model, X, y, log_loss, 1)
 
 
 def test_one_vs_all():
@@ -219,6 +238,17 @@ def test_squared_hinge():
     peer = svm.LinearSVC(fit_intercept=False, dual=False, tol=1e-12).fit(X, y)
     model = LinearSVM(loss="squared_hinge", fit_intercept=False).fit(X, y)
     np.testing.assert_allclose(model.coef_, peer.coef_, atol=1e-6)
+
+
+def test_squared_hinge_on_wide_sparse_unscaled_data():
+    X, z = texts(1100, 3000)
+    X, t = X @ sparse.diags_array(np.geomspace(1e-2, 30, 3000)), np.sign(z)
+    model = LinearSVM(loss="squared_hinge").fit(X, t)
+    # Any multipliers that add up to 0 bound the optimum from below.
+    a = 2 * np.maximum(0, 1 - t * model.decision_function(X))
+    w, reached = X.T @ (t * a), (a @ a / 4 + np.sum(model.coef_**2) / 2)
+    assert abs(t @ a) < 1e-6 * a.sum()
+    assert a.sum() - a @ a / 4 - w @ w / 2 == pytest.approx(reached, rel=1e-4)
 
 
 def test_perceptron_takes_the_classic_steps():
