@@ -156,9 +156,7 @@ def overheads():
         for state in ("an empty", "a warm"):
             environment = {**os.environ, "TINYGRAPH_CACHE": cache}
             taken = float(subprocess.check_output([sys.executable, "-c", START], env=environment))
-            print(
-                f"First call and imports, in a new process with {state} cache: {taken:.2f} s"
-            )
+            print(f"First call and imports, in a new process with {state} cache: {taken:.2f} s")
     step = tg.compile(tg.value_and_grad(lambda w, X, y: np.sum((X @ w - y) ** 2)))
     run = functools.partial(step, np.ones(2), np.ones((2, 2)), np.ones(2))
     print(f"A call on 2×2 data: {seconds(run) * 1e6:.1f} µs")

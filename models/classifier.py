@@ -79,8 +79,11 @@ class Classifier(ClassifierMixin, LinearModel):
         return z > 0
 
     def _chosen(self, z: np.ndarray) -> np.ndarray:
-        index = z.argmax(axis=1) if z.ndim == 2 else self._is_second_class(z).astype(np.intp)
+        index = self._best_class(z) if z.ndim == 2 else self._is_second_class(z).astype(np.intp)
         return self.classes_.take(index)
+
+    def _best_class(self, z: np.ndarray) -> np.ndarray:
+        return z.argmax(axis=1)
 
     def _example_targets(self) -> np.ndarray:
         return self._encoded(self.classes_[1:2])

@@ -117,7 +117,7 @@ class LinearModel(BaseEstimator):
             rows = dask_rows.as_rows(X, y, sample_weight, *kind)
             inputs.note_columns(draft, dask_rows.header(X), reset=True)
         else:
-            rows = inputs.as_rows(X, y, sample_weight, *kind)
+            rows = inputs.as_rows(X, *inputs.computed(y, sample_weight), *kind)
             inputs.note_columns(draft, X if hasattr(X, "columns") else rows.X, reset=True)
         with THREADS, np.errstate(all="ignore"):  # a trial step may overflow; solvers look for it
             messages = draft._fit_rows(rows)
@@ -229,6 +229,7 @@ class LinearModel(BaseEstimator):
         if X is None:
             X, targets = np.ones((1, len(weights))), self._example_targets()
         else:
+            X, y = inputs.computed(X, y)
             self._from_scores(X, lambda model, z: z)
             rows = inputs.as_rows(X, y, None, self._has_labels, self._has_several_targets)
             X, targets = rows.X, self._encoded(rows.y)
@@ -250,7 +251,7 @@ class LinearModel(BaseEstimator):
         prediction = self._prediction(z)
         if hasattr(self, "feature_names_in_"):
             names = list(self.feature_names_in_)
-            options = {"labels": {x: names, w: names} if w.ndim == 1 else {x: names}} | options
+            options = {"labels": {w if w.ndim == 1 else x: names}} | options
         return tg.draw(cost if prediction is None else [cost, prediction], **options)
 
     def _drawn_loss(self, z: tg.Tensor, y: Any) -> tg.Tensor:

@@ -79,6 +79,8 @@ def as_targets(y: Any, is_label: bool, allows_several: bool) -> np.ndarray:
     if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "fiubU"):
         if hasattr(y, "isna") and np.any(y.isna().to_numpy()):
             raise ValueError("Input y contains NaN.")
+        if hasattr(getattr(y, "dtype", None), "numpy_dtype"):  # pandas' nullable types
+            y = y.to_numpy(y.dtype.numpy_dtype)
         y = check_array(y, dtype=None, ensure_2d=False, ensure_min_samples=0, input_name="y")
         y = y if allows_several else column_or_1d(y, warn=True)
     if is_label and y.dtype == object and all(isinstance(label, Number) for label in set(y)):

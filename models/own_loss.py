@@ -33,7 +33,10 @@ class OwnLoss:
     def _prediction(self, z: tg.Tensor) -> tg.Tensor | None:
         if self.inverse_link is None:
             return None
-        result = self.inverse_link(z)
+        try:
+            result = self.inverse_link(z)
+        except tg.TraceError:  # a link need not record
+            result = self.inverse_link(z.data)
         if not isinstance(result, tg.Tensor):
             return tg.Tensor(result, name="prediction")
         return None if result is z else result.named("prediction")
@@ -113,3 +116,10 @@ class GraphClassifier(OwnLoss, Classifier):
 
     def _is_second_class(self, z: np.ndarray) -> np.ndarray:
         return z > 0 if self.inverse_link is None else self._linked(z) > 0.5
+
+    def _best_class(self, z: np.ndarray) -> np.ndarray:
+        """The link may fall as the score rises. Where it rounds to a tie, the score decides."""
+        p = self._linked(z)
+        low, high = self._linked(np.array([-1.0, 1.0]))
+        tied = np.where(p == p.max(axis=1, keepdims=True), z if high >= low else -z, -np.inf)
+        return tied.argmax(axis=1)

@@ -20,6 +20,7 @@ from tinygraph.models.solvers import (
 )
 from tinygraph.models.solvers.cost import Cost, scores
 from tinygraph.models.solvers.derivatives import up_to_second
+from tinygraph.models.solvers.envelope import looks_convex
 from tinygraph.models.solvers.linear_systems import square_is_slight
 from tinygraph.models.solvers.progress import Progress, Stop
 
@@ -107,6 +108,8 @@ def _well_posed(cost: Cost, progress: Progress, is_second_order: bool) -> Cost:
 
     n, d = cost.rows.shape
     is_wide = n < d and isinstance(cost.rows, Rows)
+    if is_wide and cost.rows.is_sparse and cost.loss is tg.losses.hinge and dual.suits(cost):
+        return cost
     if is_second_order and is_wide and (n <= 1024 or 8 * n * n <= cost.rows.entries):
         return apply(coordinates.within_row_space)
     if cost.has_intercept:
@@ -133,6 +136,9 @@ def _second_order(cost: Cost, progress: Progress, tol: float, always_exact: bool
         if dual.minimise(cost, progress, tol):
             return True
         theta = progress.latest if progress.curve else theta
+    if cost.loss is not tg.losses.hinge and not looks_convex(cost.loss, _probe_rows(cost).y):
+        quasi_newton.minimise(cost, theta, progress, tol, "lbfgs")
+        raise Stop("the loss is neither convex nor smooth, so this may be only a local minimum")
     return kinks.minimise(cost, theta, progress, tol)
 
 
@@ -163,8 +169,10 @@ def _curved_share(cost: Cost, theta: np.ndarray) -> float:
 def _runs_away(cost: Cost, theta: np.ndarray) -> bool:
     """Under separation Newton's step gains nothing, and yet moves some scores a long way."""
     step = curvature.second_order(cost)(theta)[2]()
-    return bool(cost.rows.sum(_largest_score, step, combine=max) > 0.2)
+    return bool(cost.rows.sum(_largest_move, theta, step, combine=max) > 0.2)
 
 
-def _largest_score(block: Block, theta: np.ndarray) -> float:
-    return abs(scores(block.X, theta[:-1], theta[-1])).max(initial=0)
+def _largest_move(block: Block, theta: np.ndarray, step: np.ndarray) -> float:
+    """An outlier's huge score moves far on any step, so moves count against the score's size."""
+    z, move = (abs(scores(block.X, x[:-1], x[-1])) for x in (theta, step))
+    return (move / np.maximum(1, z / 30)).max(initial=0)

@@ -147,7 +147,7 @@ def within_row_space(cost: Cost) -> Change:
         for part in map(slab, cuts):
             factor = _merged(factor, part.T[part.any(axis=0)])
         factor, order = scipy.linalg.qr(factor, mode="r", pivoting=True)
-        noise = 1e-14 * np.sqrt(largest + mean @ mean)
+        noise = 1e-14 * len(inner) * np.sqrt(largest + mean @ mean)
         rank = np.count_nonzero(abs(factor.diagonal()) > noise)
     factor = np.triu(factor[:rank])
 

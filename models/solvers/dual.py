@@ -22,7 +22,7 @@ def suits(cost: Cost) -> bool:
     if not (isinstance(rows, Rows) and rows.origin is None and rows.basis is None):
         return False
     is_by_rows = rows.is_sparse or rows.X.flags.c_contiguous
-    is_large = rows.shape[1] > 256 and rows.entries >= BLOCK
+    is_large = rows.shape[1] > 256 and rows.entries >= BLOCK // (8 if rows.is_sparse else 1)
     return is_large and is_by_rows and cost.is_penalised and loops.can_compile(rows.X)
 
 

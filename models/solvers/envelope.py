@@ -59,8 +59,21 @@ def as_corner(loss: Loss, y: np.ndarray) -> Corner | None:
         value = np.asarray(loss(at, y))
         error = abs(value - near[0].value - left.slope * (at - near[0].at))
         if (error <= 1e-14 * (abs(near[0].value) + abs(near[1].value))).all():
-            return Corner(at, value, left.slope, right.slope)
+            corner = Corner(at, value, left.slope, right.slope)
+            # A bounded loss looks straight from afar too.
+            apart = [abs(corner.loss(z) - loss(z, y)) for z in (y, 0 * size)]
+            allowed = 1e-9 * (abs(value) + (size + abs(at)) * (right.slope - left.slope))
+            return corner if (np.array(apart) <= allowed).all() else None
     return None
+
+
+def looks_convex(loss: Loss, y: np.ndarray) -> bool:
+    """Whether the slope never falls, at distances of many sizes from each target and from 0."""
+    steps = 3.0 ** np.arange(-6, 7)
+    away = np.concatenate([-steps, steps])
+    z = np.sort(np.hstack([y[:, None] + away, np.outer(abs(y) + 1, away)]), axis=1)
+    slope = tangent(loss, z.ravel(), np.repeat(y, z.shape[1])).slope.reshape(z.shape)
+    return not (np.diff(slope) < -1e-9 * abs(slope[:, 1:])).any()
 
 
 class Convex(NamedTuple):

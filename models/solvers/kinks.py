@@ -53,12 +53,15 @@ def minimise(cost: Cost, theta: np.ndarray, progress: Progress, tol: float) -> b
     state = rows.map(_update, state, width, theta)
     least_gap = least_slack = np.inf
     last_slack, idle_rounds, steps = 0.0, 0, 0
+    least, best = np.inf, theta
 
     while idle_rounds < 12:
         *sums, slack, shift = rows.sum(_measure, state, width)
         value, gradient = cost.from_sums(theta, *sums)
         if progress.curve and not np.isfinite(value + gradient.sum()):
-            return False
+            break
+        if value < least:
+            least, best = value, theta
         if steps or not progress.curve:
             progress.step(theta, value)
         # The gap is what the multipliers leave unexplained, of the loss and of the parameters.
@@ -66,7 +69,8 @@ def minimise(cost: Cost, theta: np.ndarray, progress: Progress, tol: float) -> b
         by_w = abs(gradient[:-1] - centre * gradient[-1])
         by_w = np.fmin(by_w**2 / (2 * cost.ridge[:-1]), by_w * reach / np.sqrt(spread))
         gap = slack + np.nansum(by_w) + abs(gradient[-1]) * reach
-        allowed = tol * max(abs(value), rounding)
+        gap = max(gap, value - least - rounding)  # `reach` bounds nothing after a wild step
+        allowed = tol * max(abs(least), rounding)
         if gap <= allowed / 100:  # a little further, so that the rows at a kink are exactly there
             return True
 
@@ -90,7 +94,8 @@ def minimise(cost: Cost, theta: np.ndarray, progress: Progress, tol: float) -> b
         is_better = gap < 0.9 * least_gap or slack < least_slack / 2
         idle_rounds, steps = 0 if is_better else idle_rounds + 1, 0
         least_gap, least_slack = min(least_gap, gap), min(least_slack, slack)
-    return bool(gap <= 1e3 * (allowed + rounding))
+    progress.step(best, least)
+    return bool(least_gap <= 1e3 * (tol * max(abs(least), rounding) + rounding))
 
 
 def _start(block: Block, loss: Loss, theta: np.ndarray) -> State:

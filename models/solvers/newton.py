@@ -59,7 +59,11 @@ def _plain(cost: Cost, theta: np.ndarray, progress: Progress, tol: float, patien
         theta, fall, value = theta - trial.length * step, value - trial.value, trial.value
         gradient, newton_step = trial.extra
         progress.step(theta, value)
-        if is_close and fall <= 10 * allowed:
+        # A far outlier's fading curvature hides what is left to gain; then the slope stays steep.
+        has_levelled = abs(trial.slope) <= gain / 25 or (
+            gain <= 1e-5 * allowed and not _is_steep(cost, gradient)
+        )
+        if is_close and fall <= 10 * allowed and has_levelled:
             return True
     return False
 
@@ -89,7 +93,8 @@ def _corrected(
         step = _two_loops(solve, memory, gradient, rescale=plan.form == DIAGONAL)
         gains.append(gain := np.vdot(gradient, step) / 2)
         allowed = tol * _scale(value, first)
-        if gain <= allowed and _most_to_gain(cost, plan, gradient, gain) <= 1e2 * allowed:
+        is_close = gain <= allowed and _most_to_gain(cost, plan, gradient, gain) <= 1e2 * allowed
+        if is_close and not _is_steep(cost, gradient):
             if trial and trial.length == 1:  # steps have been good as they came, so take this too
                 progress.latest = theta - step
             return True
@@ -153,6 +158,15 @@ def _most_to_gain(cost: Cost, plan: Plan, gradient: np.ndarray, gain: float) -> 
     if plan.form != DIAGONAL:  # all rows together are at least as curved as those in a sample
         return gain / min(1, plan.share)
     return min(1e5 * gain, np.vdot(gradient, gradient) / (2 * cost.ridge[:-1].min()))
+
+
+def _is_steep(cost: Cost, gradient: np.ndarray) -> bool:
+    """Whether the slope is large for typical rows, though a far outlier's curvature hides it."""
+    if cost.rows.is_sparse or cost.glance.shape[1] != len(gradient) - 1:
+        return False
+    typical = np.median(abs(cost.glance.astype(float)), axis=0)
+    slopes = abs(gradient[:-1]).reshape(len(typical), -1).max(axis=1)
+    return bool((slopes > 0.01 * typical)[typical > 0].any())
 
 
 def _two_loops(solve: Solve, memory: Any, gradient: np.ndarray, rescale: bool) -> np.ndarray:

@@ -28,6 +28,8 @@ class Progress:
         steps = len(self.curve)
         if steps > self.max_iter:
             raise Stop(f"it reached max_iter={self.max_iter}")
+        if value < -1e100:
+            raise ValueError("the cost falls without limit: check that y suits the loss")
         self.latest = theta
         self.curve.append(float(value))
         if steps and self.watch and self.watch(steps, self.theta, float(value)):

@@ -67,7 +67,7 @@ def parameters(model):
         GraphRegressor(),
         GraphClassifier(inverse_link=tg.sigmoid),
     ],
-    ids=repr,
+    ids=lambda model: type(model).__name__,
 )
 def test_scikit_learns_own_checks(model):
     with warnings.catch_warnings():
@@ -188,7 +188,7 @@ def test_an_interrupted_fit_leaves_the_earlier_model():
     assert list(model.classes_) == [0, 1]
 
 
-@pytest.mark.parametrize("model", MODELS[:2], ids=repr)
+@pytest.mark.parametrize("model", MODELS[:2], ids=lambda model: type(model).__name__)
 @pytest.mark.parametrize(
     "settings",
     [
@@ -322,7 +322,7 @@ def peak_bytes(function, *args):
     ("model", "form"),
     [(model, form) for model in MODELS[:2] for form in ("C", "F", "float32", "memmap")]
     + [(LinearSVM(), "C")],
-    ids=str,
+    ids=lambda model: type(model).__name__,
 )
 def test_a_large_fit_never_copies_the_data(model, form, large, tmp_path):
     X, y = large
@@ -336,7 +336,7 @@ def test_a_large_fit_never_copies_the_data(model, form, large, tmp_path):
     assert peak_bytes(model.predict, X) < X.nbytes / 4
 
 
-@pytest.mark.parametrize("model", MODELS[:2], ids=repr)
+@pytest.mark.parametrize("model", MODELS[:2], ids=lambda model: type(model).__name__)
 def test_a_long_file_needs_no_floats_for_each_row(model, tmp_path):
     X = np.memmap(tmp_path / "X", float, "w+", shape=(6_000_000, 2))
     np.random.default_rng(0).standard_normal(out=X)
@@ -351,7 +351,7 @@ def test_wide_sparse_data_is_never_made_dense(model):
     assert peak_bytes(model.fit, X, np.arange(1200) % 2) < 8 * 1200 * 50_000 / 10
 
 
-@pytest.mark.parametrize("model", MODELS[:3], ids=repr)
+@pytest.mark.parametrize("model", MODELS[:3], ids=lambda model: type(model).__name__)
 def test_nan_deep_in_large_data(model, large):
     X = large[0].copy()
     X[77_777, 7] = np.nan

@@ -1,0 +1,112 @@
+"""Data and losses on which a stopping rule or a rank test is easily fooled."""
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.optimize
+import scipy.stats
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.svm import SVC
+
+import tinygraph as tg
+from tinygraph.models import (
+    GraphClassifier,
+    GraphRegressor,
+    LinearRegression,
+    LinearSVM,
+    LogisticRegression,
+)
+
+pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).normal(size=shape)
+
+
+def test_wide_data_with_a_repeated_row():
+    X, y = np.random.default_rng(0).random((300, 2000)), normal(300)
+    X[1] = X[0]
+    expected = np.linalg.lstsq(X - X.mean(axis=0), y - y.mean(), rcond=1e-10)[0]
+    np.testing.assert_allclose(LinearRegression().fit(X, y).coef_, expected, atol=1e-8)
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(2000, 3), (200_000, 3), (30_000, 200)])
+@pytest.mark.parametrize("placeholder", [999_999_999, 1e20])
+@pytest.mark.parametrize("C", [1, np.inf])
+def test_a_placeholder_on_the_right_side_changes_nothing(rows, columns, placeholder, C):
+    X = normal(rows, columns)
+    y = X[:, 0] + np.random.default_rng(1).logistic(size=rows) > 0
+    X[0, 0], y[0] = placeholder, True  # its loss at the optimum is 0
+    expected = LogisticRegression(C=C).fit(X[1:], y[1:]).coef_
+    np.testing.assert_allclose(LogisticRegression(C=C).fit(X, y).coef_, expected, atol=1e-4)
+
+
+def svm_cost(model, X, y):
+    margins = (2 * y - 1) * model.decision_function(X)
+    return np.sum(model.coef_**2) / 2 + np.maximum(0, 1 - margins).sum()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_placeholder_cannot_derail_the_svm(seed):
+    X = normal(300, 5, seed=seed)
+    y = X[:, 1] > 1.5
+    X[0, 0] = 1e10
+    # Without the column that holds it, the cost can only be higher.
+    bound = svm_cost(SVC(kernel="linear", tol=1e-8).fit(X[:, 1:], y), X[:, 1:], y)
+    assert svm_cost(LinearSVM().fit(X, y), X, y) <= bound * (1 + 1e-6)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_svm_on_years_of_timestamps(seed):
+    X = normal(300, 5, seed=seed)
+    y = X[:, 1] > 1.5
+    X[:, 0] = 1.7e9 + np.random.default_rng(seed).random(300) * 3e8
+    bound = svm_cost(SVC(kernel="linear", tol=1e-8).fit(X[:, 1:], y), X[:, 1:], y)
+    assert svm_cost(LinearSVM().fit(X, y), X, y) <= bound * (1 + 1e-6)
+
+
+def test_a_bounded_kinked_loss_descends_and_says_what_it_cannot_confirm():
+    X = normal(400, 3)
+    y = X[:, 0] + normal(400, seed=1)
+
+    def loss(z, y):
+        return np.minimum(abs(z - y), 2)
+
+    with pytest.warns(ConvergenceWarning, match="local minimum"):
+        model = GraphRegressor(loss).fit(X, y)
+    other = scipy.optimize.minimize(lambda p: loss(X @ p[:3] + p[3], y).mean(), np.zeros(4))
+    assert model.loss_curve_[-1] == pytest.approx(loss(model.predict(X), y).mean())
+    assert model.loss_curve_[-1] <= other.fun * 1.001
+
+
+def test_a_cost_with_no_minimum_is_an_error():
+    with pytest.raises(ValueError, match="without limit"):
+        GraphRegressor(lambda z, y: np.exp(z) - y * z).fit(normal(400, 3), normal(400, seed=1) - 1)
+
+
+def test_a_falling_link_that_does_not_record():
+    X = normal(90, 3)
+    y = X.argmax(axis=1)
+    model = GraphClassifier(
+        lambda z, y: tg.losses.logistic(-z, y), inverse_link=scipy.stats.logistic.sf
+    ).fit(X, y)
+    expected = LogisticRegression(multi_class="ovr").fit(X, y).predict(X)
+    np.testing.assert_array_equal(model.predict(X), expected)
+    assert "prediction" in str(model.graph())
+
+
+@pytest.mark.parametrize(("dtype", "kind"), [("Int64", "i"), ("boolean", "b")])
+def test_nullable_labels_keep_their_kind(dtype, kind):
+    y = pd.Series([0, 0, 1, 1]).astype(dtype)
+    assert LogisticRegression().fit(normal(4, 2), y).classes_.dtype.kind == kind
+
+
+def test_dask_targets_with_data_in_memory_and_a_diagram_of_dask_data():
+    frame = pd.DataFrame(normal(20, 3), columns=["a", "b", "y"])
+    lazy = dd.from_pandas(frame, 2)
+    model = LinearRegression().fit(frame[["a", "b"]], lazy["y"])
+    assert str(model.graph(lazy[["a", "b"]], lazy["y"])) == str(
+        model.graph(frame[["a", "b"]], frame["y"])
+    )
