@@ -174,9 +174,8 @@ def main():
             times[peer], results = process.submit(measure, peer, names, expected).result()
         expected = expected or results
 
-    print(
-        f"| Case, µs | {' | '.join(times)} | Fastest peer ÷ ours |\n|---{'|--:' * (len(times) + 1)}|"
-    )
+    print(f"| Case, µs | {' | '.join(times)} | Ratio |")
+    print("|---" + "|--:" * (len(times) + 1) + "|")
     ratios = []
     for name in names:
         row = {peer: found.get(name, np.inf) * 1e6 for peer, found in times.items()}

@@ -130,7 +130,8 @@ class Rows(Blocks):
             return self._kept[i]
         cut = self._cuts[i]
         X = self.X if len(self._cuts) == 1 else self.X[cut]
-        block = Block(X, as_numbers(self.y[cut]), self.weight[cut])
+        weight = np.ascontiguousarray(self.weight[cut])  # or its products would not reach BLAS
+        block = Block(X, as_numbers(self.y[cut]), weight)
         if not self._all_count:
             block = Block(*(part[self.weight[cut] > 0] for part in block))
         X = shifted(block.X, self.origin)
