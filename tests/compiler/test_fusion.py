@@ -227,7 +227,7 @@ def test_an_op_that_needs_real_values_to_be_traced():
 
 def test_memory_does_not_grow_with_the_rows():
     step = tg.compile(tg.value_and_grad(logistic))
-    step(*data(200_000, 10))
+    step(*data(400_000, 10))  # large enough to need the same kernels
     args = data(1_000_000, 10)
     tracemalloc.start()
     step(*args)  # traces anew, too

@@ -30,6 +30,9 @@ class Word(NamedTuple):
     step: int = 0
 
 
+ROWS_IN_BLOCK = Word(NO_ARRAY, 0, ROWS, 1)
+
+
 class Call(NamedTuple):
     source: str
     frame: list[Word]
@@ -49,7 +52,7 @@ def number(n: int) -> Word:
 
 
 def length(statement: Statement, axis: int) -> Word:
-    return Word(NO_ARRAY, 0, ROWS, 1) if axis == statement.row else number(statement.shape[axis])
+    return ROWS_IN_BLOCK if axis == statement.row else number(statement.shape[axis])
 
 
 def converted(expression: str, dtype: np.dtype) -> str:

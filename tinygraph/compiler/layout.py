@@ -9,7 +9,7 @@ from collections import Counter
 from typing import Any
 
 from tinygraph.compiler.statements import Flat, Item, Statement, copy
-from tinygraph.compiler.views import Buffer, packed_strides, whole
+from tinygraph.compiler.views import Buffer, View, packed_strides, whole
 
 WIDE = 32  # entries that make a loop worth vectorising
 WIDE_IN_A_PRODUCT = 4  # the product kernels waste less on a short axis
@@ -101,31 +101,40 @@ def _contiguity(statements: list[Statement], matrices: Any, weight: Counter[Any]
 
 
 def _with_operands_packed(item: Item) -> list[Item]:
-    """A product reads whole vectors along its innermost axis. Copy the operands that cannot."""
-    if not isinstance(item, Statement) or not item.is_product:
+    """Copy the inputs that are strided along the innermost axis, where that pays.
+
+    A product can only read whole vectors. A plain loop gains if it reads each entry many times.
+    """
+    if not isinstance(item, Statement) or not item.loops:
         return [item]
-    if item.loops[-1] != 2:
+    if item.is_product and item.loops[-1] != 2:
         inner = 0 if item.out.is_contiguous(0) else 1
         item.loops = [*[axis for axis in item.loops if axis != inner], inner]
     copies: list[Item] = []
     for position, view in enumerate(item.inputs):
-        axes = [axis for axis in item.loops if axis != 1 - position]
-        is_strided = axes[-1] == item.loops[-1] and not view.is_contiguous(axes[-1])
-        if is_strided or view.buffer.dtype != item.result.dtype:
-            shape = tuple(item.shape[axis] for axis in axes)
-            packed = whole(Buffer(shape, item.result.dtype, order=range(len(axes))))
-            places = [axes.index(axis) if axis in axes else None for axis in range(3)]
-            packing = copy(view.spread(shape, places), packed)
-            packing.loops, packing.row = range(len(axes)), 0
-            if item.row in axes:
-                packing.row, packing.family, packing.weight = (
-                    axes.index(item.row),
-                    item.family,
-                    item.weight,
-                )
-            copies.append(packing)
-            item.inputs[position] = packed.spread(item.shape, axes)
+        inner, dtype = item.loops[-1], item.dtypes[position]
+        if item.is_product:
+            axes = [axis for axis in item.loops if axis != 1 - position]
+            is_due = view.buffer.dtype != dtype
+        else:
+            axes, is_due = [axis for axis in item.loops if view.moved_by(axis)], False
+        is_reused = item.is_product or (len(axes) < len(item.loops) and not view.lookups)
+        if is_due or (is_reused and inner in axes and not view.is_contiguous(inner)):
+            copies.append(
+                _packing(item, view, axes, dtype if item.is_product else view.buffer.dtype)
+            )
+            item.inputs[position] = whole(copies[-1].result).spread(item.shape, axes)
     return [*copies, item]
+
+
+def _packing(user: Statement, view: View, axes: list[int], dtype: Any) -> Statement:
+    shape = tuple(user.shape[axis] for axis in axes)
+    places = [axes.index(axis) if axis in axes else None for axis in range(len(user.shape))]
+    packing = copy(view.spread(shape, places), whole(Buffer(shape, dtype, order=range(len(axes)))))
+    packing.loops, packing.row = range(len(axes)), 0
+    if user.row in axes:
+        packing.row, packing.family, packing.weight = axes.index(user.row), user.family, user.weight
+    return packing
 
 
 def _write_results_in_place(flat: Flat) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from tinygraph.compiler.emit import (
     CHUNK,
     FIRST_ROW,
+    ROWS_IN_BLOCK,
     WORKER,
     Call,
     Word,
@@ -21,6 +22,7 @@ from tinygraph.compiler.memory import Stage, Workspace, plan_stage
 from tinygraph.compiler.statements import WORKSPACE, Flat, NumpyStep, Statement
 from tinygraph.compiler.views import Buffer, View
 
+SHARED_FILL = 1 << 17  # entries that are worth clearing in several threads
 FILL = """def kernel(frame):
     array, value = {0}_at(frame[0]), {0}(frame[2])
     for i in range(frame[1]):
@@ -41,6 +43,7 @@ class Pass(NamedTuple):
     rows: int = 1
     block: int = 1
     chunk: int = 1
+    turns: int = 1
 
 
 class Linker:
@@ -51,7 +54,7 @@ class Linker:
 
     def passes(self, stage: Stage) -> list[Pass]:
         """Clear the sums, run the stage, and add up what its chunks found."""
-        before, calls, after = [], [], []
+        large, before, calls, after = [], [], [], []
         for loop in stage.loops:
             for statement in loop:
                 buffer = statement.result
@@ -60,20 +63,25 @@ class Linker:
                 self.started.add(buffer)
                 if buffer in stage.blocked:
                     size = math.prod(stage.block_shape(buffer))
-                    calls.append(_fill(self.start(stage, buffer), size, statement))
+                    calls.append(_fill(self.start(stage, buffer), number(size), statement))
                     continue
                 size, start = math.prod(buffer.shape), Word(buffer.slot or WORKSPACE, buffer.offset)
-                before.append(_fill(start, size, statement))
+                if size > SHARED_FILL:
+                    start = start._replace(counter=FIRST_ROW, step=buffer.dtype.itemsize)
+                    call, chunk = _fill(start, ROWS_IN_BLOCK, statement), SHARED_FILL // 4
+                    large.append(Pass([call], size, chunk, chunk))
+                else:
+                    before.append(_fill(start, number(size), statement))
                 if parts := stage.partial.get(buffer):
                     first = Word(WORKSPACE, parts.offset)
-                    before.append(_fill(first, math.prod(parts.shape), statement))
+                    before.append(_fill(first, number(math.prod(parts.shape)), statement))
                     frame = [start, first, *map(number, (size, parts.shape[1], stage.chunks))]
                     after.append(
                         Call(FOLD.format(pointer_to(buffer.dtype), statement.combine), frame)
                     )
             calls.append(emit(loop, stage, partial(self.address, stage)))
-        passes = [Pass(before), Pass(calls, stage.rows, stage.block, stage.chunk), Pass(after)]
-        return [p for p in passes if p.calls]
+        main = Pass(calls, stage.rows, stage.block, stage.chunk, stage.turns)
+        return [p for p in (*large, Pass(before), main, Pass(after)) if p.calls]
 
     def start(self, stage: Stage, buffer: Buffer) -> Word:
         if buffer in stage.blocked:
@@ -93,7 +101,7 @@ class Linker:
         return Word(slot, offset, FIRST_ROW, view.stride(statement.row) * size)
 
 
-def _fill(start: Word, size: int, statement: Statement) -> Call:
+def _fill(start: Word, size: Word, statement: Statement) -> Call:
     """Fill with the value that the statement's first update replaces."""
     dtype = statement.result.dtype
     if dtype.kind in "iu":
@@ -102,4 +110,4 @@ def _fill(start: Word, size: int, statement: Statement) -> Call:
         lowest, highest = (-math.inf, math.inf) if dtype.kind == "f" else (0, 1)  # type: ignore[assignment]
     value = {"add": 0, "maximum": lowest, "minimum": highest}[statement.combine or "add"]
     bits = np.array(value, dtype).view(f"i{dtype.itemsize}")
-    return Call(FILL.format(bits.dtype), [start, number(size), number(int(bits))])
+    return Call(FILL.format(bits.dtype), [start, size, number(int(bits))])

@@ -10,7 +10,8 @@ from tinygraph.compiler.views import Buffer, packed_strides
 
 BLOCK_BYTES = 1 << 18  # a block's data and temporaries stay in the second-level cache
 COLUMN_BYTES = 1 << 11  # the least to read from a column of a Fortran-ordered array at a time
-CHUNK_WORK = 1 << 20  # roughly multiply-adds; less does not pay for waking a thread
+CHUNK_WORK = 1 << 18  # roughly multiply-adds; less does not pay for sharing out
+NEAR = 16  # rows; the least in a chunk
 MOST_CHUNKS = 32
 LINE = 64  # bytes
 
@@ -31,6 +32,7 @@ class Stage:
     rows: int = 1
     block: int = 1
     chunk: int = 1
+    turns: int = 1  # 2 if neighbouring chunks update the same entries, and so must not run together
     registers: set[Buffer] = field(default_factory=set)  # never leave their loop
     blocked: dict[Buffer, int] = field(default_factory=dict)  # never leave their block; row axis
     partial: dict[Buffer, Buffer] = field(default_factory=dict)  # sums, and their copy per chunk
@@ -66,7 +68,10 @@ def plan_stage(loops: list[Loop]) -> Stage:
             if is_local:
                 stage.blocked[buffer] = axes.pop()
         elif others:
-            is_serial = is_serial or writer.combine is not None  # their updates may overlap
+            if writer.combine and _stay_near([w for w in buffer.writers if w in loop_of]):
+                stage.turns = 2
+            elif writer.combine:  # their updates may meet anywhere
+                is_serial = True
         elif not writer.out.moved_by(writer.row):
             sums.append(buffer)
     if statements[0].row is None:
@@ -76,12 +81,22 @@ def plan_stage(loops: list[Loop]) -> Stage:
     cost = CHUNK_WORK + 16 * sum(map(size_in_bytes, sums))  # each chunk clears and adds its sums
     chunks = min(MOST_CHUNKS, 2 ** int(math.log2(max(1, sum(map(_work, statements)) // cost))))
     if chunks > 1 and not is_serial:
-        stage.chunk = -(-stage.rows // (16 * chunks)) * 16
+        stage.chunk = -(-stage.rows // (NEAR * chunks)) * NEAR
     stage.block = min(stage.chunk, _block_rows(stage))
     for buffer in sums if stage.chunks > 1 else ():
         size = padded(size_in_bytes(buffer)) // buffer.dtype.itemsize
         stage.partial[buffer] = Buffer((stage.chunks, size), buffer.dtype)
     return stage
+
+
+def _stay_near(writers: list[Statement]) -> bool:
+    """Whether all of them move down one axis together, as updates of g[1:] and g[:-1] do."""
+    axes = writers[0].out.moved_by(writers[0].row)
+    if len(axes) != 1 or any(w.out.moved_by(w.row) != axes for w in writers):
+        return False
+    places = [w.out.coordinates[axes[0]] for w in writers]
+    starts = [place.start for place in places]
+    return all(place.step == 1 for place in places) and max(starts) - min(starts) <= NEAR
 
 
 def _work(statement: Statement) -> int:

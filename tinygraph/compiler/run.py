@@ -1,9 +1,7 @@
-"""Run a linked program: tapes of kernel calls, NumPy steps between them, and threads."""
+"""Run a linked program: tapes of kernel calls, NumPy steps between them."""
 
 import ctypes
-import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from itertools import groupby
 from typing import Any
@@ -11,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from tinygraph.compiler.link import Linker, Pass
-from tinygraph.compiler.memory import LINE, MOST_CHUNKS
+from tinygraph.compiler.memory import LINE
 from tinygraph.compiler.native import kernel_address
 from tinygraph.compiler.statements import FIRST_ARGUMENT, SCALARS, WORKSPACE, Flat, NumpyStep
+from tinygraph.compiler.threads import MOST_WORKERS, in_threads
 
 Step = Callable[[list[Any]], None]
-DRIVER = "def kernel(tape, arrays, worker, chunk):\n    drive(tape, arrays, worker, chunk)\n"
-MOST_WORKERS = min(MOST_CHUNKS, os.cpu_count() or 1)
+DRIVER = "def kernel(tape, arrays):\n    drive(tape, arrays)\n"
 
 
 class Program:
@@ -33,9 +31,7 @@ class Program:
             if is_serial:
                 self.steps.append(_in_this_thread(list(group)))
             else:
-                self.steps += [
-                    _in_threads(p) if isinstance(p, Pass) else _in_numpy(p) for p in group
-                ]
+                self.steps += [step for part in group for step in _steps(part)]
         workers = (
             MOST_WORKERS if any(isinstance(p, Pass) and not _is_serial(p) for p in parts) else 1
         )
@@ -60,6 +56,13 @@ def _is_serial(part: Pass | NumpyStep) -> bool:
     return isinstance(part, Pass) and part.chunk >= part.rows
 
 
+def _steps(part: Pass | NumpyStep) -> list[Step]:
+    if isinstance(part, NumpyStep):
+        return [_in_numpy(part)]
+    tape, chunks = _tape([part]), range(-(-part.rows // part.chunk))
+    return [in_threads(tape, chunks[turn :: part.turns]) for turn in range(part.turns)]
+
+
 def _tape(passes: Sequence[Pass]) -> Any:
     """The format that `kernels.driver` reads."""
     words = [max(len(call.frame) for part in passes for call in part.calls), len(passes)]
@@ -74,13 +77,13 @@ def _tape(passes: Sequence[Pass]) -> Any:
 @cache
 def _driver() -> Callable[..., None]:
     """A foreign function, so it runs without the GIL."""
-    kind = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.py_object, ctypes.c_int64, ctypes.c_int64)
+    kind = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.py_object)
     return kind(kernel_address(DRIVER))
 
 
 def _in_this_thread(passes: Sequence[Pass]) -> Step:
     drive, tape = _driver(), _tape(passes)
-    return lambda slots: drive(tape, slots, 0, 0)
+    return lambda slots: drive(tape, slots)
 
 
 def _in_numpy(step: NumpyStep) -> Step:
@@ -92,36 +95,3 @@ def _in_numpy(step: NumpyStep) -> Step:
         slots[result] = function(*[slots[slot] for slot in arguments])
 
     return run
-
-
-def _in_threads(part: Pass) -> Step:
-    drive, tape, chunks = _driver(), _tape([part]), list(range(-(-part.rows // part.chunk)))
-
-    def work(slots: list[Any], worker: int, pending: Any) -> None:
-        for chunk in pending:
-            drive(tape, slots, worker, chunk)
-
-    def run(slots: list[Any]) -> None:
-        pending = iter(chunks)
-        workers = min(MOST_WORKERS, len(chunks), *[blas.num_threads for blas in _blas_libraries()])
-        helpers = [_pool(os.getpid()).submit(work, slots, i, pending) for i in range(1, workers)]
-        work(slots, 0, pending)
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
-
-    return run
-
-
-@cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """One for each process, because threads do not survive a fork."""
-    return ThreadPoolExecutor(MOST_WORKERS, thread_name_prefix="tinygraph")
-
-
-@cache
-def _blas_libraries() -> list[Any]:
-    """threadpoolctl, joblib and OMP_NUM_THREADS all limit BLAS, so we take its limit as ours."""
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas").lib_controllers

@@ -127,6 +127,8 @@ class Simplifier:
             return self.apply(op, list(x.node.inputs), params, like)
         if op is power and _number(y) not in (None, 1) and _alike(x, like):
             return self.small_power(x, _number(y), like)
+        if op is divide and _number(y) in (2, 4, 8) and _alike(x, like) and x.shape:  # exact
+            return self.apply(multiply, [x, 1 / float(_number(y))], params, like)
         if op is multiply and _number(x) == 1:
             x = y
         elif _undoes(op, x, params):

@@ -17,6 +17,7 @@ NAMES = {
     **{name: scalars.combiner(name) for name in ("add", "maximum", "minimum")},
     **{f"far_{name}": scalars.beyond_polynomial(name) for name in ("sin", "cos")},
     "drive": driver.drive,
+    "work": driver.work,
     "dot_products": products.dot_products,
     "scaled_rows": products.scaled_rows,
     **{name: scalars.inlined(getattr(special, name)) for name in special.__all__},
