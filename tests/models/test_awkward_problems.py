@@ -107,6 +107,8 @@ def test_dask_targets_with_data_in_memory_and_a_diagram_of_dask_data():
     frame = pd.DataFrame(normal(20, 3), columns=["a", "b", "y"])
     lazy = dd.from_pandas(frame, 2)
     model = LinearRegression().fit(frame[["a", "b"]], lazy["y"])
-    assert str(model.graph(lazy[["a", "b"]], lazy["y"])) == str(
-        model.graph(frame[["a", "b"]], frame["y"])
+    np.testing.assert_allclose(
+        model.coef_, LinearRegression().fit(frame[["a", "b"]], frame["y"]).coef_
     )
+    lazily, plainly = (model.graph(table[["a", "b"]], table["a"]) for table in (lazy, frame))
+    assert str(lazily) == str(plainly)
