@@ -1,0 +1,29 @@
+"""Draw docs/images/benchmarks.svg from the tables in docs/benchmarks.md."""
+
+import re
+from pathlib import Path
+from statistics import geometric_mean
+
+import matplotlib.pyplot as plt
+import numpy as np
+
+DOCS = Path(__file__).parents[1] / "docs"
+SECTIONS = ["Compiled", "Eager, small graphs", "Fitting"]
+
+text = (DOCS / "benchmarks.md").read_text(encoding="utf-8")
+figure, ax = plt.subplots(figsize=(8, 2.8), layout="constrained")
+for height, name in enumerate(SECTIONS):
+    section = text.split(f"## {name}\n")[1].split("\n## ")[0]
+    ratios = [float(x) for x in re.findall(r"^\| [^*].*\| ([\d.]+)x? \|$", section, re.MULTILINE)]
+    spread = height + np.linspace(-0.22, 0.22, len(ratios))
+    ax.scatter(ratios, spread, 22, ["#2563eb" if x >= 1 else "#b4372f" for x in ratios], alpha=0.75)
+    ax.vlines(geometric_mean(ratios), height - 0.35, height + 0.35, "black")
+ax.axvline(1, color="#9ca3af", zorder=0)
+ticks = [0.5, 1, 2, 4, 8, 16, 32]
+ax.set(xscale="log", xlabel="Fastest peer's time ÷ tinygraph's. A dot is a case, a bar their mean.")
+ax.set_xticks(ticks, [f"{tick:g}×" for tick in ticks])
+ax.set_yticks(range(len(SECTIONS)), SECTIONS)
+ax.minorticks_off()
+ax.invert_yaxis()
+ax.spines[["top", "right"]].set_visible(False)
+figure.savefig(DOCS / "images" / "benchmarks.svg", metadata={"Date": None})
