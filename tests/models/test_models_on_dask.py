@@ -56,7 +56,7 @@ def cluster():
 
 @pytest.fixture
 def client(cluster):
-    with cluster.as_current(), dask.config.set(scheduler=cluster):
+    with cluster.as_current(), dask.config.set(scheduler="distributed"):
         yield cluster
 
 
@@ -185,6 +185,6 @@ def test_a_killed_worker_changes_nothing(client):
 
     victims, lazy = [], da.from_array(X, chunks=(150, 4))
     model = LinearSVM(callback=kill_one).fit(lazy, Z > 0)
-    client.wait_for_workers(2, timeout=60)  # a cluster that closes during the restart can hang
+    client.wait_for_workers(2, timeout=60)  # it is restarted, for the tests that follow
     assert len(victims) == 1
     assert_same_fit(model, LinearSVM().fit(X, Z > 0))
