@@ -7,6 +7,7 @@ may be sampled or cut down, and L-BFGS corrects it until a new one would be chea
 from collections import deque
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -61,7 +62,7 @@ def _plain(cost: Cost, theta: np.ndarray, progress: Progress, tol: float, patien
         progress.step(theta, value)
         # A far outlier's fading curvature hides what is left to gain; then the slope stays steep.
         has_levelled = abs(trial.slope) <= gain / 25 or (
-            gain <= 1e-5 * allowed and not _is_steep(cost, gradient)
+            gain <= 1e-5 * allowed and _hidden_step(cost, gradient) is None
         )
         if is_close and fall <= 10 * allowed and has_levelled:
             return True
@@ -78,7 +79,7 @@ def _corrected(
     gains: list[float] = []  # since the latest Hessian
     spent, is_fresh, trial = prices.one_pass, False, None
 
-    def probe(length: float) -> Trial:
+    def probe(step: np.ndarray, length: float) -> Trial:
         nonlocal spent
         spent += prices.one_pass
         value, gradient = cost(theta - length * step)
@@ -94,11 +95,20 @@ def _corrected(
         gains.append(gain := np.vdot(gradient, step) / 2)
         allowed = tol * _scale(value, first)
         is_close = gain <= allowed and _most_to_gain(cost, plan, gradient, gain) <= 1e2 * allowed
-        if is_close and not _is_steep(cost, gradient):
+        if is_close and (escape := _hidden_step(cost, gradient)) is not None:
+            start = Trial(0, value, -np.vdot(gradient, escape))
+            found = search(partial(probe, escape), start, 0.8)
+            if found and found.value < value - allowed:
+                theta, value, gradient = theta - found.length * escape, found.value, found.extra
+                progress.step(theta, value)
+                solve, trial = None, None
+                memory.clear()
+                continue
+        if is_close:
             if trial and trial.length == 1:  # steps have been good as they came, so take this too
                 progress.latest = theta - step
             return True
-        trial = search(probe, Trial(0, value, -2 * gain), 0.8) if gain > 0 else None
+        trial = search(partial(probe, step), Trial(0, value, -2 * gain), 0.8) if gain > 0 else None
         if trial is None or trial.value >= value:
             best = prices.best(np.inf)
             if is_fresh and not memory and plan.share == best.share:
@@ -160,13 +170,23 @@ def _most_to_gain(cost: Cost, plan: Plan, gradient: np.ndarray, gain: float) -> 
     return min(1e5 * gain, np.vdot(gradient, gradient) / (2 * cost.ridge[:-1].min()))
 
 
-def _is_steep(cost: Cost, gradient: np.ndarray) -> bool:
-    """Whether the slope is large for typical rows, though a far outlier's curvature hides it."""
-    if cost.rows.is_sparse or cost.glance.shape[1] != len(gradient) - 1:
-        return False
-    typical = np.median(abs(cost.glance.astype(float)), axis=0)
-    slopes = abs(gradient[:-1]).reshape(len(typical), -1).max(axis=1)
-    return bool((slopes > 0.01 * typical)[typical > 0].any())
+def _hidden_step(cost: Cost, gradient: np.ndarray) -> np.ndarray | None:
+    """A step along the columns whose slope is large, though a far outlier's curvature hides it."""
+    sizes = abs(cost.glance.astype(float))
+    if sizes.shape[1] != len(gradient) - 1:
+        return None
+    if cost.rows.is_sparse:  # the geometric mean of the entries that a column has
+        sizes.eliminate_zeros()
+        logs, counts = (
+            np.bincount(sizes.indices, x, sizes.shape[1]) for x in (np.log(sizes.data), None)
+        )
+        typical = np.exp(logs / np.maximum(counts, 1)) * (counts > 0)
+    else:
+        typical = np.median(sizes, axis=0)
+    scale = np.append(np.where(typical > 0, typical, np.inf), np.inf)
+    slopes = gradient.T / scale
+    step = np.where(abs(slopes) > 0.01, slopes / scale, 0).T
+    return step if step.any() else None
 
 
 def _two_loops(solve: Solve, memory: Any, gradient: np.ndarray, rescale: bool) -> np.ndarray:

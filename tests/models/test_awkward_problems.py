@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.optimize
+import scipy.sparse
 import scipy.stats
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import SVC
@@ -41,6 +42,16 @@ def test_a_placeholder_on_the_right_side_changes_nothing(rows, columns, placehol
     X[0, 0], y[0] = placeholder, True  # its loss at the optimum is 0
     expected = LogisticRegression(C=C).fit(X[1:], y[1:]).coef_
     np.testing.assert_allclose(LogisticRegression(C=C).fit(X, y).coef_, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(2000, 3), (30_000, 200)])
+def test_a_placeholder_in_sparse_data(shape):
+    X = normal(*shape) * (normal(*shape, seed=2) > 0)
+    y = X[:, 0] + np.random.default_rng(1).logistic(size=len(X)) > 0
+    X[7, 0], y[7] = 1e20, True
+    expected = LogisticRegression().fit(np.delete(X, 7, 0), np.delete(y, 7)).coef_
+    model = LogisticRegression().fit(scipy.sparse.csr_array(X), y)
+    np.testing.assert_allclose(model.coef_, expected, atol=1e-3)
 
 
 def svm_cost(model, X, y):
