@@ -39,6 +39,14 @@ MOST_TRACES = 256  # kept for one function; the oldest goes first
 Rebuild = Callable[[list[Any]], Any]
 
 
+class Plan(NamedTuple):
+    guards: Guards
+    outputs: list[Term]
+    flat: Flat
+    rebuild: Rebuild
+    fixed: list[Any]  # the arguments that are not run-time values
+
+
 class Trace(NamedTuple):
     guards: Guards
     program: Program
@@ -91,15 +99,14 @@ class Compiled:
     def explain(self, /, *args: Any, **options: Any) -> Explanation:
         """What a call with these arguments runs: its fused groups, and the generated source."""
         with LOCK:
-            _, outputs, flat, _ = _plan(self.__wrapped__, args, options)
-        return explain([y if isinstance(y, Tensor) else Tensor(y) for y in outputs], flat)
+            plan = _plan(self.__wrapped__, args, options)
+        return explain([y if isinstance(y, Tensor) else Tensor(y) for y in plan.outputs], plan.flat)
 
     def _trace(self, signature: Any, args: Any, options: Any) -> Trace:
         with LOCK:
             traces, draws = self._traces, random_states()
-            guards, _, flat, rebuild = _plan(self.__wrapped__, args, options)
+            guards, _, flat, rebuild, fixed = _plan(self.__wrapped__, args, options)
             is_repeatable = guards.hold() and random_states() == draws
-            fixed = [x for x in flatten([args, options])[0] if as_array(x) is None]
             references = owners(fixed, lambda _: traces.pop(signature, None))
             trace = Trace(guards, Program(flat), rebuild, references)
             traces.pop(signature, None)
@@ -121,14 +128,12 @@ class Compiled:
         return name if found is self else (compile, (self.__wrapped__,))
 
 
-def _plan(
-    f: Callable[..., Any], args: Any, options: Any
-) -> tuple[Guards, list[Term], Flat, Rebuild]:
-    inputs, traced, fixed = [], [], {"the function": f}
+def _plan(f: Callable[..., Any], args: Any, options: Any) -> Plan:
+    inputs, traced, fixed, roots = [], [], {}, {"the function": f}
     names = [*positional_names(f, len(args)), *options]
     for name, argument in zip(names, [*args, *options.values()], strict=True):
         leaves, structure = flatten(argument)
-        fixed[f"type({name})"] = structure  # a subclass of tuple or dict may have methods
+        roots[f"type({name})"] = structure  # a subclass of tuple or dict may have methods
         for i, leaf in enumerate(leaves):
             label = name if structure is None else f"{name}[{i}]"
             value = leaf if type(leaf) is float else as_array(leaf)
@@ -140,7 +145,7 @@ def _plan(
         traced.append(unflatten(structure, leaves))
     keywords = dict(zip(options, traced[len(args) :], strict=True))
 
-    guards, first = Guards(fixed), next_order()
+    guards, first = Guards(roots | fixed), next_order()
     with _as_inputs(guards):
         inputs += guards.tensors
         results, structure = flatten(Tracer().run(partial(f, *traced[: len(args)], **keywords)))
@@ -152,7 +157,7 @@ def _plan(
         flat = lower(outputs, inputs)
     lay_out(flat)
     static = [(i, y) for i, y in enumerate(results) if isinstance(y, STATIC)]
-    return guards, outputs, flat, _rebuilder(structure, static)
+    return Plan(guards, outputs, flat, _rebuilder(structure, static), list(fixed.values()))
 
 
 @contextmanager
@@ -177,7 +182,7 @@ def _as_tensor(result: Any) -> Tensor:
         )
     if not isinstance(result, Tensor):
         return Tensor(result)
-    if result._tags & REPLACED:
+    if result._tags & REPLACED:  # the trace has ended, so any other result would count as stored
         refuse_if_outdated(result)
     return result
 

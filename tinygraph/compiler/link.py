@@ -67,8 +67,8 @@ class Linker:
                     continue
                 size, start = math.prod(buffer.shape), Word(buffer.slot or WORKSPACE, buffer.offset)
                 if size > SHARED_FILL:
-                    start = start._replace(counter=FIRST_ROW, step=buffer.dtype.itemsize)
-                    call, chunk = _fill(start, ROWS_IN_BLOCK, statement), SHARED_FILL // 4
+                    moving = start._replace(counter=FIRST_ROW, step=buffer.dtype.itemsize)
+                    call, chunk = _fill(moving, ROWS_IN_BLOCK, statement), SHARED_FILL // 4
                     large.append(Pass([call], size, chunk, chunk))
                 else:
                     before.append(_fill(start, number(size), statement))

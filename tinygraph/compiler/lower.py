@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from tinygraph.arrays import is_sparse
+from tinygraph.backward import raw
 from tinygraph.compiler.fallback import FLOATS, numpy_function, why_not_fused
-from tinygraph.compiler.simplify import Term, is_constant, value_of
+from tinygraph.compiler.simplify import Term, is_constant
 from tinygraph.compiler.statements import Flat, NumpyStep, Statement, copy
 from tinygraph.compiler.trace import REDUCTIONS, VIEWS
 from tinygraph.compiler.views import (
@@ -61,7 +62,7 @@ class Lowering:
         """Constants are data, not source, so that one kernel serves any of them."""
         if not is_constant(x):
             return self.views[x]
-        value = value_of(x)
+        value = raw(x)
         if not getattr(value, "shape", ()):
             with np.errstate(all="ignore"):
                 return self.flat.scalar(np.asarray(value).astype(dtype or np.result_type(value)))
@@ -218,7 +219,7 @@ class Lowering:
     def array(self, x: Term) -> Buffer:
         """A value as a NumPy array."""
         if is_constant(x):
-            return self.external(value_of(x), keep=True)
+            return self.external(raw(x), keep=True)
         if x not in self.arrays:
             if x.node.op in VIEWS and len(x.node.inputs) == 1:
                 self.numpy_step(x, x.node)  # so that X.T is never copied
@@ -238,7 +239,7 @@ class Lowering:
         node = None if is_constant(y) else y.node
         if node and not why_not_fused(y, node):
             return self.exported(self.views[y])
-        source, value = self.array(y), value_of(y)
+        source, value = self.array(y), raw(y)
         if node and node.op is matmul and source not in self.flat.outputs:
             return source
         result = self.flat.array(source.shape, source.dtype)

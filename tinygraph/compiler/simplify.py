@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tinygraph.arrays import is_sparse
-from tinygraph.backward import zero_wins
+from tinygraph.backward import raw, zero_wins
 from tinygraph.compiler.trace import Tracer, is_primitive, placeholder
 from tinygraph.graph import NUMBERS, Node, history
 from tinygraph.mode import TRACED
@@ -38,13 +38,9 @@ def is_constant(x: Term) -> bool:
     return type(x) in NUMBERS or not x._tags & TRACED
 
 
-def value_of(x: Term) -> Any:
-    return x if type(x) in NUMBERS else x._value
-
-
 def _number(x: Term) -> Any:
     """The value of a constant scalar, else None."""
-    return value_of(x) if is_constant(x) and not getattr(x, "shape", ()) else None
+    return raw(x) if is_constant(x) and not getattr(x, "shape", ()) else None
 
 
 def _made_by(x: Term, op: Op) -> bool:
@@ -87,21 +83,21 @@ class Simplifier:
         static = repr(params) if is_primitive(op) or not params else id(params)
         key = (op, static, *[repr(x) if type(x) in NUMBERS else x._order for x in inputs])
         if key not in self.known:
-            node = Node(op, inputs, [value_of(x) for x in inputs], params)
+            node = Node(op, inputs, [raw(x) for x in inputs], params)
             self.known[key] = wrap(like, TRACED, node)
         return self.known[key]
 
     def apply(self, op: Op, inputs: list[Term], params: dict[str, Any], like: Any) -> Term:
         if all(map(is_constant, inputs)) and op is not broadcast_op:
             with np.errstate(all="ignore"):
-                return self.constant(op.function(*map(value_of, inputs), **params))
+                return self.constant(op.function(*map(raw, inputs), **params))
         if op.is_elementwise and any(_made_by(x, broadcast_op) for x in inputs):
             # Compute first and repeat afterwards, so that a repeated constant folds.
             inputs = [x.node.inputs[0] if _made_by(x, broadcast_op) else x for x in inputs]
             shape = np.broadcast_shapes(*[getattr(x, "shape", ()) for x in inputs])
             small = self.apply(op, inputs, params, placeholder(shape, like.dtype))
             return self.apply(broadcast_op, [small], {"shape": like.shape}, like)
-        if op is broadcast_op and type(value_of(inputs[0])) in NUMBERS:
+        if op is broadcast_op and type(raw(inputs[0])) in NUMBERS:
             strong = placeholder((), like.dtype)
             inputs = [self.apply(to_float, inputs, {"dtype": like.dtype}, strong)]
         if (shorter := self.shortcut(op, inputs, params, like)) is not None:
@@ -111,7 +107,7 @@ class Simplifier:
         return self.record(op, inputs, params, like)
 
     def inline(self, op: Op, inputs: list[Term], params: dict[str, Any], like: Any) -> Term:
-        stand_ins = [value_of(x) if is_constant(x) else wrap(x._value, TRACED) for x in inputs]
+        stand_ins = [raw(x) if is_constant(x) else wrap(x._value, TRACED) for x in inputs]
         result = self.tracer.expand(op, stand_ins, params)
         if result is None or not _alike(result, like):
             return None
@@ -161,7 +157,7 @@ def _is_uniform(array: np.ndarray) -> bool:
 
 def _alike(x: Term, like: Any) -> bool:
     """The same shape and dtype, and both weakly typed or neither."""
-    value = value_of(x)
+    value = raw(x)
     if type(value) in NUMBERS or type(like) in NUMBERS:
         return type(value) is type(like)
     return value.shape == like.shape and value.dtype == like.dtype
